@@ -1,0 +1,1 @@
+"""What every layer shares: nodes, kernels, routers, keys and expressions."""

@@ -1,0 +1,100 @@
+"""How a kernel's output follows from its input, in terms that the analyzer can reason about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Nothing is known: the analyzer has to call the kernel to learn what it gives."""
+
+
+@dataclass(frozen=True)
+class RowWise:
+    """Output row i is computed from row i of the only input, and from nothing else."""
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Keeps some rows of the only input, each by its own values. Any column passes through.
+
+    `conditions` are (column, comparison, value) that every kept row meets, with comparison one
+    of ==, <, <=, >, >= and "in". A reader may use them to skip parts of a file.
+    """
+
+    conditions: tuple[tuple[str, str, object], ...] = ()
+
+
+@dataclass(frozen=True)
+class KeepsRows:
+    """Keeps the first input's rows, but reorders them or adds columns that depend on order."""
+
+
+@dataclass(frozen=True)
+class AtMost:
+    """Keeps `rows` rows of the only input, or all of them if there are fewer."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class Concatenates:
+    """Gives the rows of each input in turn."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    """One row for each distinct value of `keys` in the only input.
+
+    With no keys that is one row. `additive` names the output columns that grow in proportion
+    to a group's rows. A `combiner` is followed by a shuffle and another Groups on the same keys;
+    it gives nothing for an empty part, and may leave a part of nearly distinct keys as it is.
+    """
+
+    keys: tuple[str, ...]
+    additive: tuple[str, ...] = ()
+    combiner: bool = False
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A join of two inputs on equal keys; with no keys, every pair.
+
+    `columns` gives, for each output column, the column of the left and of the right input that
+    it comes from (None for neither; both for a key that the sides share).
+    """
+
+    left_on: tuple[str, ...]
+    right_on: tuple[str, ...]
+    how: str
+    nulls_equal: bool
+    columns: Mapping[str, tuple[str | None, str | None]]
+
+
+@dataclass(frozen=True)
+class Summarises:
+    """Statistics of the first input, for a control stage.
+
+    `summarise(server, sample, rows, *others)` gives what the kernel would give for a part of
+    `rows` rows, of which `sample` is an even sample. For the whole part, it is the kernel.
+    """
+
+    summarise: Callable[..., pa.Table]
+
+
+Behaviour = (
+    Opaque | RowWise | Filters | KeepsRows | AtMost | Concatenates | Groups | Pairs | Summarises
+)
+
+
+def never_grows(behaviour: Behaviour) -> bool:
+    """Whether a server's output has at most the rows of its first input."""
+    if isinstance(behaviour, Groups):
+        return bool(behaviour.keys) or behaviour.combiner
+    if isinstance(behaviour, Pairs):
+        return behaviour.how in ("semi", "anti")
+    return isinstance(behaviour, RowWise | Filters | KeepsRows | AtMost)

@@ -1,0 +1,46 @@
+"""What a function or a router knows about the server that it runs on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Server:
+    """One of the `count` servers, numbered `index` from 0."""
+
+    index: int
+    count: int
+    _seed: int = field(default=0, repr=False)
+    _step: int = field(default=0, repr=False)
+    _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        """Random numbers that depend only on the plan's seed, this step and this server."""
+        return np.random.default_rng([self._seed, self._step, self.index])
+
+
+def seed_of(server: Server) -> int:
+    """The plan's seed: the same for every step and server."""
+    return server._seed
+
+
+def once(server: Server, source: object, compute: Callable[[], T], label: str = "") -> T:
+    """`compute()`, reused by this step's next server in the task if `source` is the same object.
+
+    The servers of a task see one and the same table for a broadcast, so what is derived from it
+    (an index, say) need be built only once.
+    """
+    key = (server._step, label)
+    kept = server._shared.get(key)
+    if kept is None or kept[0] is not source:
+        kept = server._shared[key] = (source, compute())
+    return kept[1]

@@ -1,0 +1,108 @@
+"""Joining and indexing Arrow tables, for every type and at any size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+# The rows in a batch that a kernel yields when its output may be larger than memory.
+BATCH_ROWS = 1 << 18
+# Strings and lists have 32-bit offsets, so one array holds less than 2 GiB.
+_ARRAY_BYTES = 1 << 30
+
+
+def empty(schema: pa.Schema) -> pa.Table:
+    """A table with no rows."""
+    return pa.Table.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """The rows of `tables` in turn. Nothing is copied."""
+    if len(tables) == 1:
+        return tables[0]
+    filled = [table for table in tables if table.num_rows]
+    if len(filled) > 1:
+        return pa.concat_tables(filled)
+    return (filled or tables or [empty(schema)])[0]
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """`table` under exactly `schema`, whose types it has already."""
+    if table.schema.equals(schema):
+        return table
+    return pa.Table.from_arrays(table.select(schema.names).columns, schema=schema)
+
+
+def project(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    """The fields called `names`, in that order."""
+    return pa.schema([schema.field(name) for name in names])
+
+
+def fresh_name(base: str, *schemas: pa.Schema) -> str:
+    """A name for a helper column that none of `schemas` has."""
+    while any(base in schema.names for schema in schemas):
+        base = "_" + base
+    return base
+
+
+def windows(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows in tables of exactly `rows`, but for the last: wherever the batches ended."""
+    pending: list[pa.Table] = []
+    held = 0
+    for table in tables:
+        pending.append(table)
+        held += table.num_rows
+        while held >= rows:
+            whole = concat(pending, table.schema)
+            yield whole.slice(0, rows)
+            pending, held = [whole.slice(rows)], held - rows
+    if held:
+        yield concat(pending, pending[0].schema)
+
+
+def take(table: pa.Table, rows: np.ndarray, missing: np.ndarray | None = None) -> pa.Table:
+    """The given rows, in new buffers. Where `missing` is true, a row of nulls."""
+    indices = pa.array(rows, mask=missing)
+    columns = [_take_column(column, indices) for column in table.columns]
+    if missing is None:
+        return pa.Table.from_arrays(columns, schema=table.schema)
+    return pa.Table.from_arrays(columns, names=table.column_names)
+
+
+def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    if pa.types.is_primitive(column.type) or column.get_total_buffer_size() < _ARRAY_BYTES:
+        return _take_in_halves(column, indices)
+    return _take_by_chunk(column, indices)
+
+
+def _take_in_halves(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """Take, and split the work if the result is too large for one array."""
+    try:
+        return column.take(indices)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        if "overflow" not in str(error) or len(indices) < 2:
+            raise
+    half = len(indices) // 2
+    first, second = _take_in_halves(column, indices[:half]), _take_in_halves(column, indices[half:])
+    return pa.chunked_array(first.chunks + second.chunks, column.type)
+
+
+def _take_by_chunk(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """Take from chunks that are too large to be joined, as Arrow would first do."""
+    starts = np.cumsum([0] + [len(chunk) for chunk in column.chunks])
+    step = max(1, len(column) * (_ARRAY_BYTES // 8) // max(1, column.nbytes))
+    taken = []
+    for begin in range(0, len(indices), step):
+        wanted = indices[begin : begin + step]
+        rows = wanted.fill_null(0).to_numpy()
+        order = np.argsort(rows, kind="stable")
+        ends = np.searchsorted(rows[order], starts)
+        pieces = [
+            chunk.take(rows[order[ends[i] : ends[i + 1]]] - starts[i])
+            for i, chunk in enumerate(column.chunks)
+        ]
+        back = pa.array(np.argsort(order), mask=wanted.is_null().to_numpy(zero_copy_only=False))
+        taken += _take_in_halves(pa.chunked_array(pieces, column.type), back).chunks
+    return pa.chunked_array(taken, column.type)
