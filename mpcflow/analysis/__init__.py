@@ -1,0 +1,1 @@
+"""Predicting loads, and turning predictions and measurements into figures."""
