@@ -1,0 +1,189 @@
+"""Numbering the distinct keys of a table, and finding them again.
+
+Nulls group together, NaN equals NaN and 0.0 equals -0.0. A key of up to 64 bits is its own word
+in a hash table. Any other is hashed to a word, and each match is then checked value by value.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core import key_buffers as buffers
+from mpcflow.core.hashing import hash_rows, value_words
+from mpcflow.core.jit import compiled
+from mpcflow.core.word_table import WordTable
+
+
+def factorize(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """`(codes, first)`, as in `KeyIndex`."""
+    index = KeyIndex(keys)
+    return index.codes, index.first
+
+
+class KeyIndex:
+    """The distinct rows of `keys`, numbered in the order in which they first appear.
+
+    `codes[i]` is the number of row i, and `first[code]` its first row. Both are int32.
+    """
+
+    def __init__(self, keys: pa.Table) -> None:
+        self._columns = _flat_columns(keys)
+        self._exact = len(self._columns) == 1 and _is_word(self._columns[0].type)
+        nulls = buffers.nulls_of(self._columns[0]) if self._exact else None
+        self._table = WordTable(self._words(self._columns, keys.num_rows), nulls)
+        self.codes, self.first = self._table.codes, self._table.first
+        self._rest: KeyIndex | None = None
+        if not self._exact and len(self.first) < keys.num_rows:
+            clashes = np.flatnonzero(self._differ(self._columns, self.codes))
+            if len(clashes):
+                self._set_apart(clashes)
+
+    def find(self, probe: pa.Table, *, nulls_equal: bool) -> np.ndarray:
+        """The code of each row of `probe`, or -1. Its types are those of the keys.
+
+        Unless `nulls_equal`, a row with a null in any column is not found.
+        """
+        if not len(self.first) or not probe.num_rows:
+            return np.full(probe.num_rows, -1, np.int32)
+        columns = _flat_columns(probe)
+        codes = self._table.find(self._words(columns, probe.num_rows))
+        if not self._exact:
+            clashes = np.flatnonzero(self._differ(columns, codes))
+            codes[clashes] = -1
+            if self._rest is not None:
+                later = self._rest.find(_rows(columns, clashes), nulls_equal=True)
+                codes[clashes] = np.where(later < 0, -1, later + len(self._table.first))
+                codes = self._renumbered[codes]
+        if self._exact or not nulls_equal:
+            for column in columns:
+                if column.null_count:
+                    codes[buffers.nulls_of(column)] = self._table.null_code if nulls_equal else -1
+        return codes
+
+    def _words(self, columns: list[pa.Array], rows: int) -> np.ndarray:
+        if self._exact:
+            return _own_words(columns[0])
+        return _hashed_words(columns) if columns else np.zeros(rows, np.uint64)
+
+    def _differ(self, columns: list[pa.Array], codes: np.ndarray) -> np.ndarray:
+        """The rows that have the word of the key with their code, but not its values."""
+        rows = codes
+        if len(self._table.first) < len(self._table.codes):
+            rows = np.append(self._table.first, np.int32(-1)).take(codes)
+        differ = np.zeros(len(codes), bool)
+        for column, held in zip(columns, self._columns, strict=True):
+            differ |= _differ(column, held, rows)
+        return differ & (codes >= 0)
+
+    def _set_apart(self, clashes: np.ndarray) -> None:
+        """Give the rows whose word belongs to another key an index of their own."""
+        self._rest = KeyIndex(_rows(self._columns, clashes))
+        self.codes[clashes] = self._rest.codes + len(self.first)
+        first = np.concatenate([self.first, clashes[self._rest.first]]).astype(np.int32)
+        self._renumbered = np.append(np.argsort(np.argsort(first)), -1).astype(np.int32)
+        self.codes, self.first = self._renumbered[self.codes], np.sort(first)
+
+
+def null_keys(keys: pa.Table) -> np.ndarray:
+    """Which rows have a null in any column, however it is encoded."""
+    found = np.zeros(keys.num_rows, bool)
+    for column in _flat_columns(keys):
+        if column.null_count:
+            found |= buffers.nulls_of(column)
+    return found
+
+
+def _flat_columns(keys: pa.Table) -> list[pa.Array]:
+    return [_flat(column) for column in keys.columns]
+
+
+def _flat(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return buffers.decoded(column.chunk(0))
+    chunks = column.chunks or [pa.nulls(0, column.type)]
+    return pa.concat_arrays([buffers.widened(chunk) for chunk in chunks])
+
+
+def _rows(columns: list[pa.Array], rows: np.ndarray) -> pa.Table:
+    return pa.table({str(i): column.take(rows) for i, column in enumerate(columns)})
+
+
+def _is_word(kind: pa.DataType) -> bool:
+    return pa.types.is_primitive(kind) and not pa.types.is_null(kind) and kind.bit_width <= 64
+
+
+def _own_words(array: pa.Array) -> np.ndarray:
+    if pa.types.is_floating(array.type):
+        return buffers.floats(array).view(np.uint64)
+    return buffers.integers(array)
+
+
+def _hashed_words(columns: list[pa.Array]) -> np.ndarray:
+    if len(columns) == 1:
+        return value_words(columns[0])
+    return hash_rows(pa.table({str(i): column for i, column in enumerate(columns)}), 0)
+
+
+def _differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
+    """Whether `a[i]` is another value than `b[rows[i]]`. Where that is -1, it says anything."""
+    a, b = buffers.decoded(a), buffers.decoded(b)
+    if not a.null_count and not b.null_count:
+        return _values_differ(a, b, rows)
+    a_null, b_null = np.asarray(a.is_null()), np.asarray(b.is_null())[rows]
+    if a_null.all() or b_null.all():
+        return a_null != b_null
+    return np.where(a_null | b_null, a_null != b_null, _values_differ(a, b, rows))
+
+
+def _values_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
+    if not len(a):
+        return np.zeros(0, bool)
+    if _is_word(a.type):
+        return _own_words(a) != _own_words(b).take(rows)
+    if pa.types.is_struct(a.type):
+        fields = [_differ(x, y, rows) for x, y in zip(a.flatten(), b.flatten(), strict=True)]
+        return np.any([np.zeros(len(a), bool), *fields], axis=0)
+    if buffers.is_nested_list(a.type):
+        return _lists_differ(a, b, rows)
+    rows = rows.astype(np.int32, copy=False)
+    return _bytes_differ(*buffers.byte_strings(a), *buffers.byte_strings(b), rows)
+
+
+def _lists_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
+    a_lengths, b_lengths = buffers.list_lengths(a), buffers.list_lengths(b)
+    differ = a_lengths != b_lengths[rows]
+    if b_lengths.any():
+        owners = np.repeat(np.arange(len(a)), a_lengths)
+        shifts = np.cumsum(b_lengths)[rows] - np.cumsum(a_lengths)
+        items = np.where(differ[owners], -1, np.arange(len(owners)) + shifts[owners])
+        differ[owners[_differ(a.flatten(), b.flatten(), items)]] = True
+    return differ
+
+
+@compiled
+def _eight(eights: np.ndarray, at: int) -> np.uint64:
+    """The eight bytes from `at` on, or as many as the buffer has."""
+    start = min(at, len(eights) - 1)
+    return eights[np.uint64(start)] >> np.uint64(8 * (at - start))
+
+
+@compiled
+def _bytes_differ(
+    a_ends: np.ndarray, a: np.ndarray, b_ends: np.ndarray, b: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    differ = np.zeros(len(rows), np.bool_)
+    for i, row in enumerate(rows):
+        if row < 0:
+            continue
+        x, y, left = a_ends[i], b_ends[row], a_ends[i + 1] - a_ends[i]
+        if left != b_ends[row + 1] - y:
+            differ[i] = True
+        elif left:
+            bits = np.uint64(0)
+            while left > 8:
+                bits |= a[np.uint64(x)] ^ b[np.uint64(y)]
+                x, y, left = x + 8, y + 8, left - 8
+            bits |= (_eight(a, x) ^ _eight(b, y)) << np.uint64(64 - 8 * left)
+            differ[i] = bits != 0
+    return differ
