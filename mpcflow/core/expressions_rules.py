@@ -1,0 +1,326 @@
+"""For each operation of an expression: the types that it takes, and how SQL computes it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.expressions_types import (
+    Values,
+    as_decimal,
+    cast,
+    common_type,
+    decimal_for,
+    is_instant,
+    is_number,
+    is_text,
+    literal_type,
+    plain,
+)
+
+COMPARISONS = {
+    "==": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
+_ARITHMETIC = {
+    "+": "add_checked",
+    "-": "subtract_checked",
+    "*": "multiply_checked",
+    "//": "divide_checked",
+    "%": "remainder_checked",
+}
+_LOGIC = {"&": "and_kleene", "|": "or_kleene", "~": "invert"}
+_WRAPPING = ("abs", "add", "multiply", "negate", "subtract")
+_BOOL, _FLOAT = pa.bool_(), pa.float64()
+
+
+class Mismatch(Exception):
+    """The operands' types do not fit the operation."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """What is known of a value at plan time: its plain type, and the value if it is a literal."""
+
+    type: pa.DataType
+    literal: pa.Array | None = None
+
+
+# A function of the operands, and the types to which they are cast first (None: as they are).
+Rule = tuple[Callable[..., Values], Sequence[pa.DataType | None]]
+
+
+def rule_for(op: str, detail: Any, operands: Sequence[Operand]) -> Rule:
+    """How to compute `op` on these operands. Raises Mismatch if it cannot be done."""
+    if op in COMPARISONS:
+        return _comparison(op, *operands)
+    if op in _ARITHMETIC or op in ("/", "**"):
+        return _arithmetic(op, *operands)
+    if op in _LOGIC:
+        return partial(_arrow, _LOGIC[op]), [_boolean(operand) for operand in operands]
+    if op == "when":
+        return _when(operands)
+    if op == "fill_null":
+        return _coalesce, [_meeting_type(operands)] * 2
+    if op == "is_in":
+        return _is_in(operands[0], detail)
+    if op == "is_null":
+        return partial(_arrow, op), [operands[0].type]
+    if op == "cast":
+        return partial(cast, target=detail), [None]
+    if op == "negate":
+        return _call(("negate_checked", (), {}), operands)
+    return _call(detail, operands)
+
+
+def arrow_function(name: str) -> tuple[str, int | None]:
+    """The row-wise function to use for `name`, and its number of arguments (None: any)."""
+    known = pc.list_functions()
+    if name not in known:
+        close = difflib.get_close_matches(str(name), known, n=3)
+        hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+        raise MpcflowError(f"call: pyarrow.compute has no function {name!r}.{hint}")
+    function = pc.get_function(name)
+    if function.kind != "scalar" or function.arity == 0:
+        raise MpcflowError(
+            f"call: {name!r} is not a function of one row alone, so its result would depend on "
+            "how rows lie on servers. Use an operator such as agg or prefix_sum, the method "
+            "cast, or map_partitions (whose server.rng gives random numbers)."
+        )
+    arity = function.arity if isinstance(function.arity, int) else None
+    return f"{name}_checked" if name in _WRAPPING else name, arity
+
+
+def _arrow(name: str, *values: Values) -> Values:
+    return pc.call_function(name, values)
+
+
+def _constant(value: pa.Scalar, *values: Values) -> Values:
+    return value
+
+
+def _boolean(operand: Operand) -> pa.DataType:
+    if not (types.is_boolean(operand.type) or types.is_null(operand.type)):
+        raise Mismatch(
+            f"expected a condition (true or false), not {operand.type}. "
+            "With & and |, put each comparison in brackets"
+        )
+    return _BOOL
+
+
+def _adapted(operands: Sequence[Operand]) -> list[pa.DataType]:
+    """The operands' types, once literals have taken the type of the columns that they meet."""
+    columns = [each.type for each in operands if each.literal is None]
+    beside = next((kind for kind in columns if not types.is_null(kind)), None)
+    if beside is None:
+        beside = next((each.type for each in operands if is_instant(each.type)), pa.null())
+    return [
+        each.type if each.literal is None else literal_type(each.literal, beside)
+        for each in operands
+    ]
+
+
+def _meeting_type(operands: Sequence[Operand]) -> pa.DataType:
+    return reduce(_meet, _adapted(operands))
+
+
+def _meet(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    for one, other in ((a, b), (b, a)):
+        if (types.is_boolean(one) and types.is_integer(other)) or (
+            is_text(one) and is_instant(other)
+        ):
+            return other
+    kind = common_type(a, b)
+    if kind is None:
+        raise Mismatch(f"{a} and {b} have no common type. Use cast on one of them")
+    return kind
+
+
+def _comparison(op: str, left: Operand, right: Operand) -> Rule:
+    if types.is_null(left.type) or types.is_null(right.type):
+        return partial(_constant, pa.scalar(None, _BOOL)), [None, None]
+    kind = _meeting_type([left, right])
+    if types.is_decimal128(kind) and kind.precision == 38 and left.type != right.type:
+        kind = pa.decimal256(76, kind.scale)  # 38 digits may not hold both sides
+    compare = _compare_floats if types.is_floating(kind) else _arrow
+    return partial(compare, COMPARISONS[op]), [kind] * 2
+
+
+def _compare_floats(name: str, left: Values, right: Values) -> Values:
+    """NaN equals NaN and is above every number: where there is one, compare "is NaN"."""
+    nans = pc.is_nan(left), pc.is_nan(right)
+    return pc.if_else(pc.or_(*nans), _arrow(name, *nans), _arrow(name, left, right))
+
+
+def _is_in(operand: Operand, values: pa.Array) -> Rule:
+    if types.is_null(operand.type) or types.is_null(values.type):
+        return partial(_constant, pa.scalar(None if len(values) else False, _BOOL)), [None]
+    kind = _meeting_type([Operand(operand.type), Operand(plain(values.type), values)])
+    members = _one_zero_and_nan(cast(values.drop_null(), kind))
+    return partial(_member, members, values.null_count > 0), [kind]
+
+
+def _member(members: pa.Array, has_null: bool, values: Values) -> Values:
+    found = pc.is_in(_one_zero_and_nan(values), members)
+    known = found if has_null else pc.is_valid(values)
+    return pc.if_else(known, found, None)
+
+
+def _one_zero_and_nan(values: Values) -> Values:
+    """Arrow's hashing tells 0.0 from -0.0, and one NaN from another."""
+    if not types.is_floating(values.type):
+        return values
+    zero, nan = pa.scalar(0.0, values.type), pa.scalar(float("nan"), values.type)
+    return pc.if_else(pc.is_nan(values), nan, pc.add(values, zero))
+
+
+def _when(operands: Sequence[Operand]) -> Rule:
+    *branches, rest = operands
+    kind = _meeting_type([*branches[1::2], rest])
+    return _case, [each for test in branches[::2] for each in (_boolean(test), kind)] + [kind]
+
+
+def _case(*values: Values) -> Values:
+    *branches, rest = values
+    if types.is_null(rest.type):
+        return pa.scalar(None)
+    tests = pc.make_struct(*branches[::2], field_names=[""] * (len(branches) // 2))
+    return pc.case_when(tests, *branches[1::2], rest)
+
+
+def _coalesce(values: Values, fill: Values) -> Values:
+    return fill if types.is_null(values.type) else pc.coalesce(values, fill)
+
+
+def _arithmetic(op: str, left: Operand, right: Operand) -> Rule:
+    a, b = _adapted([left, right])
+    known = [kind for kind in (a, b) if not types.is_null(kind)]
+    if known and all(map(is_number, known)):
+        return _numeric(op, known[0], known[-1])
+    if len(known) < 2:
+        return partial(_constant, pa.scalar(None)), [None, None]
+    if op == "+" and is_text(a) and is_text(b):
+        return _concatenate, [_meet(a, b)] * 2
+    if rule := _temporal(op, a, b):
+        return rule
+    raise Mismatch(f"{op} does not apply to {a} and {b}. Use cast on one of them")
+
+
+def _numeric(op: str, a: pa.DataType, b: pa.DataType) -> Rule:
+    kind = _meet(a, b)
+    if op == "**":
+        return partial(_arrow, "power"), [_FLOAT] * 2
+    if op == "/":
+        return partial(_arrow, "divide"), [kind if types.is_floating(kind) else _FLOAT] * 2
+    if op == "%" and types.is_floating(kind):
+        return partial(_arrow, "remainder"), [kind] * 2
+    if op == "%" and types.is_signed_integer(kind):
+        return _integer_remainder, [kind] * 2
+    if op == "//" and types.is_decimal(kind):
+        if types.is_integer(a) and types.is_integer(b):
+            return _wide_quotient, [kind] * 2
+        kind = _FLOAT
+    if types.is_decimal(kind):
+        return _decimal(op, as_decimal(a), as_decimal(b), kind)
+    return partial(_arrow, _ARITHMETIC[op]), [kind] * 2
+
+
+def _integer_remainder(left: Values, right: Values) -> Values:
+    """The smallest integer % -1 is 0, where Arrow sees an overflow."""
+    one = pa.scalar(1, right.type)
+    return pc.remainder_checked(left, pc.if_else(pc.equal(right, pc.negate(one)), one, right))
+
+
+def _wide_quotient(left: Values, right: Values) -> Values:
+    """`//` of a uint64 and a signed integer, which meet as decimals."""
+    wide = pa.decimal256(left.type.precision, 0)
+    quotient = pc.divide_checked(left.cast(wide), right.cast(wide))
+    return pc.round(quotient, round_mode="towards_zero").cast(left.type)
+
+
+def _decimal(op: str, a: pa.DataType, b: pa.DataType, common: pa.DataType) -> Rule:
+    if op == "*":
+        precision, scale = a.precision + b.precision, a.scale + b.scale
+    else:
+        a = b = common
+        precision, scale = common.precision + (op != "%"), common.scale
+    result = decimal_for(precision, scale, a, b)
+    if scale > result.precision:
+        raise Mismatch(f"the product has {scale} decimal places. Cast a side to fewer, or to float")
+    if precision > 75 and types.is_decimal256(result):
+        raise Mismatch("the result may need over 75 digits. Cast a side to fewer, or to float")
+    return partial(_decimal_result, _ARITHMETIC[op], result, precision >= 38), [a, b]
+
+
+def _decimal_result(name: str, result: pa.DataType, wide: bool, *values: Values) -> Values:
+    """Arrow refuses a result whose type could overflow; SQL, only a value that does."""
+    if wide and types.is_decimal128(result):
+        # Declared as 37 digits so that the product's type is legal; 256 bits hold its value.
+        values = tuple(v.cast(pa.decimal256(37, v.type.scale), safe=False) for v in values)
+    return _arrow(name, *values).cast(result)
+
+
+def _concatenate(left: Values, right: Values) -> Values:
+    return pc.binary_join_element_wise(left, right, pa.scalar("", left.type))
+
+
+def _temporal(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
+    if op not in ("+", "-", "*") or not (types.is_temporal(a) or types.is_temporal(b)):
+        return None
+    apply = partial(_arrow, _ARITHMETIC[op])
+    if op == "*":
+        kinds = [pa.int64() if types.is_integer(kind) else kind for kind in (a, b)]
+        return (apply, kinds) if pa.int64() in kinds else None
+    if op == "-" and types.is_date(a) and types.is_date(b):
+        return _days_apart, [a, b]
+    if op == "-" and is_instant(a) and is_instant(b):
+        return apply, [_meet(a, b)] * 2
+    if types.is_date(a) and types.is_integer(b):
+        return partial(_shift_days, _ARITHMETIC[op]), [a, pa.int32()]
+    if op == "+" and types.is_integer(a) and types.is_date(b):
+        return partial(_shift_days, _ARITHMETIC[op]), [pa.int32(), b]
+    if types.is_duration(b) or (op == "+" and types.is_duration(a)):
+        kinds = [pa.timestamp("us") if types.is_date(kind) else kind for kind in (a, b)]
+        return (apply, kinds) if all(map(types.is_temporal, kinds)) else None
+    return None
+
+
+def _days_apart(left: Values, right: Values) -> Values:
+    return pc.days_between(right, left)
+
+
+def _shift_days(name: str, *values: Values) -> Values:
+    return _arrow(name, *(each.cast(pa.int32()) for each in values)).cast(pa.date32())
+
+
+def _call(
+    detail: tuple[str, Sequence[Any], Mapping[str, Any]], operands: Sequence[Operand]
+) -> Rule:
+    function = partial(_call_with, *detail)
+    kinds = [each.type for each in operands]
+    if any(map(types.is_null, kinds)):
+        try:
+            function(*(pa.nulls(0, kind) for kind in kinds))
+        except pa.ArrowNotImplementedError:  # Arrow has no kernel for the null type
+            return partial(_constant, pa.scalar(None)), kinds
+    if types.is_large_string(kinds[0]):
+        kinds = [kinds[0] if is_text(kind) else kind for kind in kinds]
+    return function, kinds
+
+
+def _call_with(
+    name: str, extra: Sequence[Any], options: Mapping[str, Any], *values: Values
+) -> Values:
+    return getattr(pc, name)(*values, *extra, **options)

@@ -1,0 +1,254 @@
+"""Operators that move no row: select, drop, rename, with_columns, filter and union."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpcflow.core.algorithm import Setting, expand
+from mpcflow.core.behaviour import Behaviour, Concatenates, Filters, RowWise
+from mpcflow.core.errors import MpcflowError, column_names, require_columns, require_distinct
+from mpcflow.core.expressions import Expr, lit
+from mpcflow.core.expressions_conditions import conditions_of
+from mpcflow.core.expressions_program import Program
+from mpcflow.core.expressions_types import cast, common_type, plain
+from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning, carried
+from mpcflow.core.reader import Conditions
+from mpcflow.core.retyping import merge_types, retype
+from mpcflow.core.server import Server
+from mpcflow.core.tables import project, take
+
+if TYPE_CHECKING:
+    from mpcflow.flow import Flow
+
+
+def select(flow: Flow, names: Sequence[str]) -> Flow:
+    """Keep the columns `names`, in that order."""
+    kept = column_names(_unpacked(names), "select")
+    return flow.map_partitions(Columns("select", {name: name for name in kept}))
+
+
+def drop(flow: Flow, names: Sequence[str]) -> Flow:
+    """Leave out the columns `names`."""
+    names = _unpacked(names)
+    return expand("drop", partial(_drop, column_names(names, "drop")), flow) if names else flow
+
+
+def rename(flow: Flow, mapping: Mapping[str, str]) -> Flow:
+    """Give columns new names, all at once: two may swap."""
+    if not isinstance(mapping, Mapping) or not all(isinstance(n, str) for n in mapping.values()):
+        raise MpcflowError(f"rename: expected a dict from old names to new, not {mapping!r}.")
+    return expand("rename", partial(_rename, dict(mapping)), flow)
+
+
+def with_columns(flow: Flow, exprs: Mapping[str, object]) -> Flow:
+    """Add or replace columns, each computed from the columns as they were."""
+    computed = {name: lit(expr) for name, expr in exprs.items()}
+    return expand("with_columns", partial(_with_columns, computed), flow)
+
+
+def filter_rows(flow: Flow, expr: Expr) -> Flow:
+    """Keep the rows for which `expr` is true."""
+    if not isinstance(expr, Expr):
+        raise MpcflowError(
+            f'filter: expected an expression such as mf.col("a") > 0, not {expr!r}. '
+            "To filter with a function, use map_partitions."
+        )
+    return expand("filter", partial(_filter, expr), flow)
+
+
+def union(flow: Flow, others: Sequence[Flow]) -> Flow:
+    """The rows of all the flows, each server's in turn."""
+    return expand("union", _union, flow, *others) if others else flow
+
+
+def _unpacked(names: Sequence[str]) -> Sequence[str]:
+    """`select(["a", "b"])` means `select("a", "b")`."""
+    return names[0] if len(names) == 1 and isinstance(names[0], list | tuple) else names
+
+
+def _drop(names: Sequence[str], setting: Setting, flow: Flow) -> Flow:
+    require_columns(flow.schema, names, "drop")
+    kept = {name: name for name in flow.schema.names if name not in names}
+    if not kept:
+        raise MpcflowError("drop: no column would be left. Keep at least one.")
+    return flow.map_partitions(Columns("drop", kept))
+
+
+def _rename(mapping: Mapping[str, str], setting: Setting, flow: Flow) -> Flow:
+    require_columns(flow.schema, mapping, "rename")
+    old = flow.schema.names
+    new = [mapping.get(name, name) for name in old]
+    require_distinct(new, "rename")
+    return flow.map_partitions(Columns("rename", dict(zip(new, old, strict=True))))
+
+
+def _with_columns(exprs: Mapping[str, Expr], setting: Setting, flow: Flow) -> Flow:
+    outputs: dict[str, str | Program] = {name: name for name in flow.schema.names}
+    for name, expr in exprs.items():
+        program = Program(expr, flow.schema, f"with_columns({name!r})")
+        outputs[name] = expr._detail if expr._op == "col" else program
+    return flow.map_partitions(Columns("with_columns", outputs))
+
+
+def _filter(expr: Expr, setting: Setting, flow: Flow) -> Flow:
+    program = Program(expr, flow.schema, "filter")
+    if plain(program.type) not in (pa.bool_(), pa.null()):
+        raise MpcflowError(f"filter: {expr!r} is {program.type}, not a condition (true or false).")
+    return flow.map_partitions(Filter(program, conditions_of(expr, flow.schema)))
+
+
+def _union(setting: Setting, first: Flow, *others: Flow) -> Flow:
+    names = first.schema.names
+    for number, other in enumerate(others, 2):
+        if odd := sorted(set(names) ^ set(other.schema.names)):
+            raise MpcflowError(
+                f"union: only one of flows 1 and {number} has {', '.join(map(repr, odd))}. "
+                "Give both the same columns, with select or with_columns(name=None)."
+            )
+    schemas = [flow.schema for flow in (first, *others)]
+    fields = [reduce(_wider, (schema.field(name) for schema in schemas)) for name in names]
+    return first.map_partitions(Union(pa.schema(fields)), *others)
+
+
+def _wider(a: pa.Field, b: pa.Field) -> pa.Field:
+    """The field that holds every value of both, exactly."""
+    kind = _lossless_type(a.type, b.type)
+    if kind is None:
+        raise MpcflowError(
+            f"union: column {a.name!r} is {a.type} in one flow and {b.type} in another, and no "
+            "type holds all the values of both. Cast one of them first."
+        )
+    return a.with_type(kind).with_nullable(a.nullable or b.nullable)
+
+
+def _lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    a, b = merge_types(a, b), merge_types(b, a)
+    if a == b:
+        return a
+    a, b = plain(a), plain(b)
+    kind = common_type(a, b)
+    if kind is None or pa.types.is_date(a) != pa.types.is_date(b):
+        return None
+    if pa.types.is_floating(kind) and not (pa.types.is_floating(a) and pa.types.is_floating(b)):
+        exact = b if pa.types.is_floating(a) else a
+        return pa.float64() if pa.types.is_integer(exact) and exact.bit_width <= 32 else None
+    if pa.types.is_decimal(kind):
+        digits = max(getattr(t, "precision", 0) - getattr(t, "scale", 0) for t in (a, b))
+        return kind if digits <= kind.precision - kind.scale else None
+    return kind
+
+
+class Columns(Kernel):
+    """Makes each of `outputs` from an input column, by name, or from an expression."""
+
+    def __init__(self, name: str, outputs: Mapping[str, str | Program]) -> None:
+        self.name = name
+        self._outputs = outputs
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return RowWise()
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        copied = [source for source in self._outputs.values() if isinstance(source, str)]
+        require_columns(inputs[0], copied, self.name)
+        return pa.schema(
+            inputs[0].field(source).with_name(name)
+            if isinstance(source, str)
+            else pa.field(name, source.type)
+            for name, source in self._outputs.items()
+        )
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        for table in parts[0]:
+            if table.num_rows:
+                columns = [
+                    table[source] if isinstance(source, str) else source(table)
+                    for source in self._outputs.values()
+                ]
+                yield pa.Table.from_arrays(columns, names=list(self._outputs))
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        outputs = {name: source for name, source in self._outputs.items() if name in wanted}
+        read = {
+            column
+            for source in outputs.values()
+            for column in ([source] if isinstance(source, str) else source.columns)
+        }
+        return Columns(self.name, outputs), [read]
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        copies = {old: new for new, old in self._outputs.items() if isinstance(old, str)}
+        unchanged = {old: old for old in copies if self._outputs.get(old) == old}
+        return carried(inputs[0], copies) | carried(inputs[0], copies | unchanged)
+
+
+class Filter(Kernel):
+    """Keeps the rows for which a condition is true."""
+
+    name = "filter"
+
+    def __init__(self, condition: Program, conditions: Conditions) -> None:
+        self._condition = condition
+        self._conditions = conditions
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Filters(self._conditions)
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return inputs[0]
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        for table in parts[0]:
+            if table.num_rows:
+                rows = pc.indices_nonzero(cast(self._condition(table), pa.bool_()))
+                yield table if len(rows) == table.num_rows else take(table, rows.to_numpy())
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        return self, [{*wanted, *self._condition.columns}]
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        return inputs[0]
+
+
+class Union(Kernel):
+    """Gives the rows of each input in turn, under one schema."""
+
+    name = "union"
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Concatenates()
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return self._schema
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        for part in parts:
+            for table in part:
+                if table.num_rows:
+                    columns = [_widened(table[field.name], field) for field in self._schema]
+                    yield pa.Table.from_arrays(columns, schema=self._schema)
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        names = [name for name in self._schema.names if name in wanted]
+        return Union(project(self._schema, names)), [names] * len(inputs)
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        return frozenset.intersection(*inputs)
+
+
+def _widened(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    widened = retype(column, field.type)
+    if widened is None:
+        raise MpcflowError(f"a value of column {field.name!r} does not fit {field.type}.")
+    return widened
