@@ -1,0 +1,1 @@
+"""Readers, the Parquet writer and conversions to frames."""

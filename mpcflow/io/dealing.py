@@ -1,0 +1,148 @@
+"""What the readers share: cutting rows into the servers' runs, sampling, and merging schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.errors import MpcflowError, require_distinct
+from mpcflow.core.reader import run_starts
+from mpcflow.core.retyping import retype
+from mpcflow.core.tables import concat, empty
+
+# Rows of a source, after the number of the first among all its rows.
+Piece = tuple[int, pa.Table]
+
+
+def bounds(rows: int, p: int, servers: range) -> list[int]:
+    """The row at which each of `servers` starts, and where the last ends."""
+    return run_starts(rows, p)[servers.start : servers.stop + 1].tolist()
+
+
+def overlapping(starts: np.ndarray, start: int, stop: int) -> list[int]:
+    """The blocks, which begin at `starts`, that hold any row from `start` to `stop`."""
+    touched = np.minimum(starts[1:], stop) > np.maximum(starts[:-1], start)
+    return np.flatnonzero(touched).tolist()
+
+
+def deal(pieces: Iterable[Piece], cuts: Sequence[int], schema: pa.Schema) -> Iterator[pa.Table]:
+    """One table for each run between two `cuts`. Pieces are in order, and may leave gaps."""
+    return by_server(_slices(pieces, cuts), len(cuts) - 1, schema)
+
+
+def _slices(pieces: Iterable[Piece], cuts: Sequence[int]) -> Iterator[tuple[int, pa.Table | None]]:
+    server = 0
+    for start, table in pieces:
+        stop = start + table.num_rows
+        while server + 1 < len(cuts) and cuts[server] < stop:
+            first, last = max(start, cuts[server]), min(stop, cuts[server + 1])
+            if first < last:
+                yield server, table.slice(first - start, last - first)
+            if cuts[server + 1] > stop:
+                break
+            server += 1
+            yield server, None
+
+
+def by_server(
+    slices: Iterable[tuple[int, pa.Table | None]], count: int, schema: pa.Schema
+) -> Iterator[pa.Table]:
+    """A table for each of `count` servers, from (server, rows) in order.
+
+    Rows of None only say that the servers before are complete, so that they need not wait.
+    """
+    nothing, done = empty(schema), 0
+    held: list[pa.Table] = []
+    for server, table in slices:
+        for _ in range(done, server):
+            yield concat(held or [nothing], schema)
+            held = []
+        done = server
+        if table is not None:
+            held.append(table)
+    for _ in range(done, count):
+        yield concat(held or [nothing], schema)
+        held = []
+
+
+def spread(total: int, count: int, seed: int) -> np.ndarray:
+    """`count` of the numbers below `total`, one at random from each of as many equal ranges."""
+    if count >= total:
+        return np.arange(total)
+    edges = np.floor(np.linspace(0, total, count + 1)).astype(np.int64)
+    return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+
+
+def quotas(starts: np.ndarray, rows: int, visits: int, seed: int) -> dict[int, int]:
+    """How many of `rows` rows to draw from each block, so that at most `visits` are read."""
+    sizes, total = np.diff(starts), int(starts[-1])
+    if rows >= total:
+        return {block: int(size) for block, size in enumerate(sizes) if size}
+    points = rows if len(sizes) <= visits else min(rows, visits)
+    hit = np.searchsorted(starts, spread(total, points, seed), side="right") - 1
+    blocks, hits = np.unique(hit, return_counts=True)
+    shares = np.minimum(sizes[blocks], hits * rows // max(1, points))
+    return dict(zip(blocks.tolist(), shares.tolist(), strict=True))
+
+
+def checked(schema: pa.Schema, where: object) -> pa.Schema:
+    """`schema` without metadata, if it has columns and their names differ."""
+    if not schema.names:
+        raise MpcflowError(f"{where} has no columns.")
+    require_distinct(schema.names, str(where))
+    return pa.schema([field.remove_metadata() for field in schema])
+
+
+def common_schema(schemas: Sequence[tuple[object, pa.Schema]]) -> pa.Schema:
+    """The columns of all the (origin, schema) pairs, by name, in types wide enough for each."""
+    fields: dict[str, tuple[object, pa.Field]] = {}
+    for origin, schema in schemas:
+        for field in schema:
+            first, known = fields.setdefault(field.name, (origin, field))
+            if known.equals(field):
+                continue
+            if (wider := _wider(known, field)) is None:
+                raise MpcflowError(
+                    f"column {field.name!r} is {known.type} in {first}, but {field.type} in "
+                    f"{origin}. Read them apart, cast the column, and use union."
+                )
+            fields[field.name] = (origin if pa.types.is_null(known.type) else first, wider)
+    everywhere = set.intersection(*(set(schema.names) for _, schema in schemas))
+    return pa.schema(
+        field if name in everywhere else field.with_nullable(True)
+        for name, (_, field) in fields.items()
+    )
+
+
+def _wider(one: pa.Field, other: pa.Field) -> pa.Field | None:
+    try:
+        schemas = [pa.schema([field.with_type(_decoded(field.type))]) for field in (one, other)]
+        wider = pa.unify_schemas(schemas, promote_options="permissive")[0]
+    except (pa.ArrowTypeError, pa.ArrowInvalid):
+        return None
+    return wider.with_type(one.type) if one.type == other.type else wider
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return pa.string() if kind == pa.string_view() else kind
+
+
+def widen(table: pa.Table, schema: pa.Schema, origin: object) -> pa.Table:
+    """`table` under a common `schema`. The columns that it lacks are null."""
+    if table.schema.equals(schema):
+        return table.replace_schema_metadata()
+    present, columns = set(table.column_names), []
+    for field in schema:
+        column = table[field.name] if field.name in present else pa.nulls(table.num_rows)
+        if (fitted := retype(column, field.type)) is None:
+            raise MpcflowError(
+                f"column {field.name!r} is {column.type} in {origin}, with values that "
+                f"{field.type}, its type elsewhere, cannot hold exactly. "
+                "Read the parts apart, cast the column, and use union."
+            )
+        columns.append(fitted)
+    return pa.Table.from_arrays(columns, schema=schema)

@@ -1,0 +1,215 @@
+"""Finding the files that a path names, on disk or behind an fsspec URL, and opening them."""
+
+from __future__ import annotations
+
+import glob
+import io
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import fsspec
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from mpcflow.core.errors import MpcflowError
+
+T = TypeVar("T")
+StorageOptions = Mapping[str, Any] | None
+
+# While this file is in a folder, a write is publishing there. It is no Parquet file, and its
+# name sorts first, so that other tools refuse the folder too.
+UNFINISHED = "0-UNFINISHED-WRITE.parquet"
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, its size when it was listed, and the folders between the user's path and it."""
+
+    fs: fsspec.AbstractFileSystem
+    path: str
+    size: int
+    folders: tuple[str, ...] = ()
+
+    @property
+    def local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    def __str__(self) -> str:
+        return shown(self.fs, self.path)
+
+    def open(self) -> Any:
+        """The file's bytes, unbuffered."""
+        if not self.local:
+            return _Ranges(self)
+        source = pa.OSFile(self.path)
+        if source.size() != self.size:
+            source.close()
+            raise self.changed()
+        return source
+
+    def changed(self) -> MpcflowError:
+        return MpcflowError(f"{self} has changed since the flow was made. Make the flow again.")
+
+
+class _Ranges(io.RawIOBase):
+    """A remote file that fetches just the bytes asked for."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._at = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._file.size)[whence]
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        file, start = self._file, self._at
+        stop = file.size if size < 0 else min(file.size, start + size)
+        if stop <= start:
+            return b""
+        data = file.fs.cat_file(file.path, start=start, end=stop)
+        if len(data) == file.size:  # a plain web server ignores the range
+            data = data[start:stop]
+        if len(data) != stop - start:
+            raise file.changed()
+        self._at = stop
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        memoryview(buffer).cast("B")[: len(data)] = data
+        return len(data)
+
+
+def shown(fs: fsspec.AbstractFileSystem, path: str) -> str:
+    """The path for a message, without any password or signature that its URL holds."""
+    if isinstance(fs, LocalFileSystem):
+        return path
+    return re.sub(r"(?<=://)[^/@]*@|\?.*=.*", "", fs.unstrip_protocol(path))
+
+
+def locate(path: Any, options: StorageOptions) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of `path`, and the absolute path in it."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise MpcflowError(f"expected a path or a URL, not {path!r}.")
+    try:
+        fs, inner = fsspec.core.url_to_fs(os.fspath(path), **(options or {}))
+    except (ImportError, ValueError, TypeError) as error:
+        raise MpcflowError(f"cannot open this kind of path: {error}") from error
+    fs.invalidate_cache()
+    return fs, inner
+
+
+@contextmanager
+def reading(what: object) -> Iterator[None]:
+    """Name `what` in any error that reading it raises."""
+    try:
+        yield
+    except (MpcflowError, MemoryError):
+        raise
+    except FileNotFoundError as error:
+        raise MpcflowError(
+            f"{what} is not there. The client and every worker must see it at this path."
+        ) from error
+    except Exception as error:  # each store and each codec has errors of its own
+        raise MpcflowError(f"cannot read {what}: {error}") from error
+
+
+def for_each(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
+    """`function` of each file. Requests to a remote store overlap."""
+    if all(file.local for file in files):
+        return [function(file) for file in files]
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, files))
+
+
+def list_files(
+    path: Any, options: StorageOptions, pick: Callable[[list[File]], list[File]]
+) -> list[File]:
+    """The files of a path, folder, glob or list. `pick` tells a folder's data from its strays."""
+    paths = list(path) if isinstance(path, list | tuple | Iterator) else [path]
+    if not paths:
+        raise MpcflowError("the list of paths is empty.")
+    roots, files = [], []
+    for each in paths:
+        fs, inner = locate(each, options)
+        with reading(shown(fs, inner)):
+            root, found = _expand(fs, inner, pick)
+        roots.append(root.split("/"))
+        files += found
+    depth = len(os.path.commonprefix(roots))
+    return [replace(file, folders=tuple(file.path.split("/")[depth:-1])) for file in files]
+
+
+def _expand(
+    fs: fsspec.AbstractFileSystem, path: str, pick: Callable[[list[File]], list[File]]
+) -> tuple[str, list[File]]:
+    """The folder that `path` starts from, and its files."""
+    if fs.exists(path):
+        info = fs.info(path)
+        if info["type"] != "directory":
+            return posixpath.dirname(path), [_file(fs, path, info)]
+        root = path.rstrip("/")
+        files = pick(_visible(fs, root, _below(fs, path)))
+    elif glob.has_magic(path):
+        root = posixpath.dirname(re.split(r"[*?[]", path)[0])
+        found = {}
+        for name, info in fs.glob(path, detail=True).items():
+            found |= _below(fs, name) if fs.isdir(name) else {name: info}
+        files = _visible(fs, root, found)
+        files = pick(files) if path.endswith(("*", "/")) else files
+    else:
+        raise MpcflowError(f"there is no file or folder {shown(fs, path)}.")
+    if not files:
+        raise MpcflowError(f"there are no files to read in {shown(fs, path)}.")
+    return root, files
+
+
+def _below(fs: fsspec.AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
+    found = {}
+    for name, info in fs.find(folder, detail=True).items():
+        linked = info.get("islink") and fs.isdir(name)
+        found |= _below(fs, name) if linked else {name: info}
+    return found
+
+
+def _visible(
+    fs: fsspec.AbstractFileSystem, root: str, found: Mapping[str, dict[str, Any]]
+) -> list[File]:
+    files = []
+    for name in sorted(found, key=_natural):
+        if any(map(_hidden, name[len(root) :].split("/"))) or name.endswith(("/", "$folder$")):
+            continue
+        if posixpath.basename(name) == UNFINISHED:
+            raise MpcflowError(
+                f"a write to {shown(fs, posixpath.dirname(name))} has not finished. "
+                "Wait for it, or write the folder again with overwrite=True."
+            )
+        files.append(_file(fs, name, found[name]))
+    return files
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def _natural(name: str) -> list[str | int]:
+    """A key by which part.2 comes before part.10."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _file(fs: fsspec.AbstractFileSystem, path: str, info: Mapping[str, Any]) -> File:
+    size = fs.size(path) if info.get("islink") else info["size"]
+    return File(fs, path, len(fs.cat_file(path)) if size is None else size)

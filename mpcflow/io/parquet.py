@@ -1,0 +1,252 @@
+"""Reading Parquet files. Footers give the row counts, so each task reads just its row groups."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mpcflow.core.errors import require_columns
+from mpcflow.core.reader import Conditions, Reader, Sample, Scan
+from mpcflow.core.sizes import fixed_width
+from mpcflow.core.tables import concat, project
+from mpcflow.io import hive
+from mpcflow.io.dealing import (
+    Piece,
+    bounds,
+    checked,
+    common_schema,
+    deal,
+    overlapping,
+    quotas,
+    spread,
+    widen,
+)
+from mpcflow.io.files import File, StorageOptions, for_each, list_files, reading
+from mpcflow.io.memory import pick
+from mpcflow.io.pruning import Test, usable_tests
+
+_BATCH_ROWS = 1 << 20
+_BATCH_BYTES = 64 << 20
+# A row group can only be read from its start, and each visit decodes a page of every column.
+_SAMPLE_VISITS = 32
+_READ_PER_SAMPLED = 4
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The first `rows` rows of a row group that starts at row `start` of the source."""
+
+    file: File
+    constants: hive.Constants
+    file_rows: int
+    group: int
+    start: int
+    rows: int
+
+
+@dataclass(frozen=True)
+class _Footer:
+    metadata: pq.FileMetaData
+    schema: pa.Schema
+
+    @cached_property
+    def leaves(self) -> dict[str, range]:
+        """The Parquet columns that store each Arrow column."""
+        found, start = {}, 0
+        for field in self.schema:
+            found[field.name] = range(start, start := start + _leaf_count(field.type))
+        return found
+
+
+class ParquetReader(Reader):
+    """Parquet files as one table: their columns by name, then their partition columns."""
+
+    name = "read_parquet"
+    rows: int
+
+    def __init__(self, path: Any, columns: Sequence[str] | None, options: StorageOptions) -> None:
+        self._files = list_files(path, options, _data_files)
+        self._footers = for_each(_read_footer, self._files)
+        written = _written_schema(self._footers[0].metadata)
+        stored = {name for footer in self._footers for name in footer.schema.names}
+        self._constants = hive.partition_values(self._files, written)
+        self._constants = [{n: v for n, v in c.items() if n not in stored} for c in self._constants]
+        self.schema = self._find_schema(columns, written)
+        self._groups = [
+            (i, group)
+            for i, footer in enumerate(self._footers)
+            for group in range(footer.metadata.num_row_groups)
+        ]
+        sizes = [self._footers[i].metadata.row_group(group).num_rows for i, group in self._groups]
+        self._starts = np.cumsum([0, *sizes])
+        self.rows = int(self._starts[-1])
+
+    def _find_schema(self, columns: Sequence[str] | None, written: pa.Schema | None) -> pa.Schema:
+        schemas = [(f, footer.schema) for f, footer in zip(self._files, self._footers, strict=True)]
+        partitions = {name: value.type for name, value in self._constants[0].items()}
+        if columns is not None:  # so that a clash in a column that is left out does no harm
+            fields = {field.name: field.type for _, schema in schemas for field in schema}
+            require_columns(pa.schema(fields | partitions), columns, self.name)
+            schemas = [(f, pa.schema([x for x in s if x.name in columns])) for f, s in schemas]
+        schema = pa.schema([*common_schema(schemas), *partitions.items()])
+        if written is not None:
+            for name in partitions.keys() & set(written.names):
+                if not pa.types.is_null(written.field(name).type):
+                    field = written.field(name).with_nullable(True)
+                    schema = schema.set(schema.get_field_index(name), field)
+            if columns is None and set(written.names) == set(schema.names):
+                columns = written.names
+        return project(schema, columns or schema.names)
+
+    def column_bytes(self, column: str) -> float:
+        width = fixed_width(self.schema.field(column).type)
+        if width is not None:
+            return width
+        if column in self._constants[0]:
+            return 4 + len(str(self._constants[0][column]))
+        stored = rows = 0
+        for block in spread(len(self._groups), 256, 0):
+            i, index = self._groups[block]
+            group, leaves = self._footers[i].metadata.row_group(index), self._footers[i].leaves
+            stored += sum(_plain_bytes(group.column(leaf)) for leaf in leaves.get(column, ()))
+            rows += group.num_rows
+        return max(4, stored / max(1, rows))
+
+    def head(self, rows: int) -> pa.Table:
+        stretches = [self._stretch(block, rows) for block in overlapping(self._starts, 0, rows)]
+        return next(_scan(stretches, [0, rows], self.schema))
+
+    def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
+        schema = project(self.schema, columns)
+        # Small row groups are cheap to visit, and it takes more of them to give the rows.
+        visits = max(_SAMPLE_VISITS, 2 * rows * len(self._groups) // max(1, self.rows))
+        shares = quotas(self._starts, rows, visits, seed)
+        stretches = [
+            self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED)
+            for block, share in shares.items()
+        ]
+        cuts = [*(stretch.start for stretch in stretches), self.rows]
+        tables, chosen = [], [np.zeros(0, np.int64)]
+        read = _scan(stretches, cuts, schema)
+        for stretch, share, table in zip(stretches, shares.values(), read, strict=True):
+            among = spread(stretch.rows, share, seed + stretch.start)
+            tables.append(pick(table, among))
+            chosen.append(stretch.start + among)
+        positions = np.concatenate(chosen) / max(1, self.rows)
+        return Sample(concat(tables, schema), positions, sum(each.rows for each in stretches))
+
+    def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
+        cuts, tests = bounds(self.rows, p, servers), usable_tests(conditions, self.schema)
+        stretches = [
+            self._stretch(block, cuts[-1])
+            for block in overlapping(self._starts, cuts[0], cuts[-1])
+            if not any(self._rules_out(test, block) for test in tests)
+        ]
+        return Scan(partial(_scan, stretches, cuts, project(self.schema, columns)))
+
+    def _stretch(self, block: int, stop: int) -> _Stretch:
+        i, group = self._groups[block]
+        start, end = self._starts[block : block + 2].tolist()
+        file_rows, rows = self._footers[i].metadata.num_rows, min(end, stop) - start
+        return _Stretch(self._files[i], self._constants[i], file_rows, group, start, rows)
+
+    def _rules_out(self, test: Test, block: int) -> bool:
+        i, index = self._groups[block]
+        if test.column in self._constants[i]:
+            return test.rules_out_value(self._constants[i][test.column])
+        leaves, group = self._footers[i].leaves, self._footers[i].metadata.row_group(index)
+        if len(leaves.get(test.column, ())) != 1:
+            return test.column not in leaves
+        return test.rules_out(group.column(leaves[test.column][0]).statistics, group.num_rows)
+
+
+def _data_files(files: list[File]) -> list[File]:
+    """Hive and Impala give their files no suffix, so the first bytes count too."""
+
+    def is_data(file: File) -> bool:
+        if file.path.lower().endswith((".parquet", ".parq", ".pq")):
+            return True
+        with file.open() as source:
+            return source.read(4) == b"PAR1"
+
+    return [file for file, data in zip(files, for_each(is_data, files), strict=True) if data]
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[pq.ParquetFile]:
+    # With a buffer, pages are fetched as they are decoded, so a huge row group is never held.
+    buffer = 64 << 10 if file.local else 4 << 20
+    with reading(f"{file} (Parquet)"), file.open() as source:
+        yield pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False)
+
+
+def _read_footer(file: File) -> _Footer:
+    with _opened(file) as parquet:
+        return _Footer(parquet.metadata, checked(parquet.schema_arrow, file))
+
+
+def _written_schema(metadata: pq.FileMetaData) -> pa.Schema | None:
+    stored = (metadata.metadata or {}).get(hive.SCHEMA_KEY)
+    return stored and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def _plain_bytes(chunk: pq.ColumnChunkMetaData) -> float:
+    """A dictionary hides the size of its strings; the least and the greatest hint at it."""
+    stats = chunk.statistics
+    if chunk.physical_type != "BYTE_ARRAY" or stats is None or not stats.has_min_max:
+        return chunk.total_uncompressed_size
+    typical = (len(stats.min_raw) + len(stats.max_raw)) / 2
+    hinted = stats.num_values * typical + 4 * chunk.num_values
+    return max(chunk.total_uncompressed_size, hinted if chunk.has_dictionary_page else 0)
+
+
+def _scan(stretches: list[_Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:
+    return deal(_pieces(stretches, schema), cuts, schema)
+
+
+def _pieces(stretches: list[_Stretch], schema: pa.Schema) -> Iterator[Piece]:
+    for file, its_stretches in groupby(stretches, lambda stretch: stretch.file):
+        with _opened(file) as parquet:
+            leaves = _Footer(parquet.metadata, parquet.schema_arrow).leaves
+            wanted = [leaf for name in schema.names for leaf in leaves.get(name, ())]
+            for stretch in its_stretches:
+                if parquet.metadata.num_rows != stretch.file_rows:
+                    raise file.changed()
+                start = stretch.start
+                for table in _batches(parquet, stretch, wanted):
+                    table = hive.with_constants(table, stretch.constants, schema.names)
+                    yield start, widen(table, schema, file)
+                    start += table.num_rows
+
+
+def _batches(parquet: pq.ParquetFile, stretch: _Stretch, leaves: list[int]) -> Iterator[pa.Table]:
+    left = stretch.rows
+    if not leaves:
+        yield pa.table([pa.nulls(left)], names=[""])
+        return
+    group = parquet.metadata.row_group(stretch.group)
+    size = sum(_plain_bytes(group.column(leaf)) for leaf in leaves)
+    most = min(_BATCH_ROWS, int(_BATCH_BYTES * group.num_rows / max(1, size)) + 1)
+    rows = -(-left // -(-left // most))  # equal batches, so that the last reads no needless rows
+    # By number, as Arrow takes a dot in a name for a path into a struct.
+    batches = parquet.reader.iter_batches(rows, [stretch.group], leaves, use_threads=False)
+    for batch in batches:
+        yield pa.Table.from_batches([batch.slice(0, left)])
+        left -= batch.num_rows
+        if left <= 0:
+            return
+    raise stretch.file.changed()

@@ -1,0 +1,23 @@
+"""Running a reader as the runtime does, without a plan."""
+
+import pickle
+
+import pyarrow as pa
+
+
+def parts(reader, p, *, tasks=3, columns=None, conditions=()):
+    """Each server's table, read by `tasks` scans that have been through pickle."""
+    columns = columns or reader.schema.names
+    step = -(-p // tasks)
+    tables = []
+    for first in range(0, p, step):
+        scan = reader.scan(columns, p, range(first, min(p, first + step)), conditions)
+        tables += pickle.loads(pickle.dumps(scan.read))(*scan.inputs)
+    assert len(tables) == p
+    assert all(table.schema == pa.schema(map(reader.schema.field, columns)) for table in tables)
+    return tables
+
+
+def whole(reader, p=3, **options):
+    """All the reader's rows."""
+    return pa.concat_tables(parts(reader, p, **options))
