@@ -1,0 +1,136 @@
+"""How HyperCube's servers are laid out in grids, and the router that follows the layout."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.grouping import null_keys
+from mpcflow.core.hashing import hash_rows, servers_of
+from mpcflow.core.routers import Router, Routes, Traits
+from mpcflow.core.server import Server, once, seed_of
+from mpcflow.core.word_table import WordTable
+from mpcflow.operators.multiway_query import Query
+from mpcflow.operators.multiway_shares import Shares
+
+# A layout as rows: one for each heavy value, and one for each axis of each grid.
+LAYOUT = pa.schema({"axis": pa.int32(), "heavy": pa.uint64(), "share": pa.int32()})
+
+# The hash of each row's value of a variable.
+Hashes = Callable[[int], np.ndarray]
+
+
+def hash_variable(query: Query, part: pa.Table, server: Server, variable: int) -> np.ndarray:
+    """Each variable has a hash of its own: with one, x = y would fill only a diagonal."""
+    return hash_rows(part.select(query.variables[variable]), seed_of(server) + 1 + variable)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Grids side by side: one for each way in which the variables of `heavy` are heavy or light.
+
+    `heavy` has the hashes of each such variable's heavy values, the most frequent first. Grid g
+    finds the results in which the i-th of these variables is heavy just if g has bit i. As every
+    result has one grid and every server one cell, a server joins whatever it receives.
+    """
+
+    heavy: Mapping[int, np.ndarray]
+    grids: Sequence[Shares]
+
+    def ranks(self, held: Sequence[int], hashes: Hashes) -> dict[int, np.ndarray]:
+        """For an atom's variables that have heavy values, each row's place among them, or -1."""
+        return {v: WordTable(self.heavy[v]).find(hashes(v)) for v in held if v in self.heavy}
+
+    def rows_of(self, grid: int, ranks: Mapping[int, np.ndarray], count: int) -> np.ndarray:
+        """Which of an atom's `count` rows can be part of the grid's results."""
+        fits = np.ones(count, bool)
+        for bit, variable in enumerate(self.heavy):
+            if variable in ranks:
+                fits &= (ranks[variable] >= 0) == bool(grid >> bit & 1)
+        return fits
+
+    def route(
+        self, axes: Sequence[int], hashes: Hashes, turns: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`(rows, servers)` for an atom with these `axes`. `turns` numbers its rows."""
+        ranks = self.ranks(axes[:-1], hashes)
+        routes, first_server = [], 0
+        for grid, shares in enumerate(self.grids):
+            rows = np.flatnonzero(self.rows_of(grid, ranks, len(turns))) if ranks else slice(None)
+            numbers = np.arange(len(turns))[rows]
+            corners = np.full(len(numbers), first_server, np.int32)
+            copies, stride = np.zeros(1, np.int32), 1
+            for axis, share in enumerate(shares):
+                if share == 1:
+                    continue
+                if axis not in axes:
+                    copies = np.add.outer(stride * np.arange(share, dtype=np.int32), copies).ravel()
+                elif axis == axes[-1]:
+                    corners += stride * (turns[rows] % share)
+                elif axis in ranks and grid >> list(self.heavy).index(axis) & 1:
+                    # Heavy values are too few for a hash to spread them evenly.
+                    corners += stride * (ranks[axis][rows] % share)
+                else:
+                    corners += stride * servers_of(hashes(axis)[rows], share)
+                stride *= share
+            routes.append((np.tile(numbers, len(copies)), np.add.outer(copies, corners).ravel()))
+            first_server += math.prod(shares)
+        if len(routes) == 1:
+            return routes[0]
+        return np.concatenate([r for r, _ in routes]), np.concatenate([s for _, s in routes])
+
+    def to_table(self) -> pa.Table:
+        """The layout as rows of `LAYOUT`."""
+        values = [{"axis": v, "heavy": h} for v, each in self.heavy.items() for h in each.tolist()]
+        shares = [{"axis": a, "share": n} for grid in self.grids for a, n in enumerate(grid)]
+        return pa.Table.from_pylist(values + shares, LAYOUT)
+
+    @classmethod
+    def from_table(cls, table: pa.Table) -> Layout:
+        """The layout that `to_table` wrote."""
+        values = table.select(["axis", "heavy"]).drop_null()
+        variables, hashes = values["axis"].to_numpy(), values["heavy"].to_numpy()
+        shares = table["share"].drop_null().to_numpy().reshape(-1, table["axis"][-1].as_py() + 1)
+        heavy = {v: hashes[variables == v] for v in dict.fromkeys(variables.tolist())}
+        return cls(heavy, [tuple(grid) for grid in shares.tolist()])
+
+
+class HyperCube(Router):
+    """Sends an atom's row to every cell that it may be needed in. A null key is needed in none.
+
+    The side input is the layout. If it is empty, the layout is the one grid of `shares`.
+    """
+
+    columns: tuple[str, ...]
+
+    def __init__(self, query: Query, atom: int, shares: Shares) -> None:
+        self._query = query
+        self._atom = atom
+        self._shares = shares
+        self.columns = tuple(query.keys(atom))
+
+    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
+        if not part.num_rows:
+            return np.zeros(0, np.int32)
+        layout = once(server, others[0], partial(self._layout, others[0]), "layout")
+        hashes = cache(partial(hash_variable, self._query, part, server))
+        turns = np.arange(server.index, server.index + part.num_rows, dtype=np.int32)
+        rows, servers = layout.route(self._query.axes[self._atom], hashes, turns)
+        nulls = null_keys(part.select(self.columns))
+        if nulls.any():
+            return rows[~nulls[rows]], servers[~nulls[rows]]
+        return rows, servers
+
+    def _layout(self, table: pa.Table) -> Layout:
+        return Layout.from_table(table) if table.num_rows else Layout({}, [self._shares])
+
+    def __repr__(self) -> str:
+        return f"HyperCube({', '.join(self.columns)})"
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return Traits(trusted=True, even=True, same_sides=True)

@@ -1,0 +1,167 @@
+"""The join that each server of a HyperCube grid runs on what it received."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.grouping import KeyIndex
+from mpcflow.core.kernel import Kernel, Needs, Part
+from mpcflow.core.key_types import comparable
+from mpcflow.core.server import Server
+from mpcflow.core.tables import BATCH_ROWS, take
+from mpcflow.operators import multiway_loops as loops
+from mpcflow.operators.multiway_query import Query
+
+_NO_NODE = np.iinfo(np.uint32).max
+
+
+class GenericJoin(Kernel):
+    """Joins all inputs at once, a variable at a time, so that no partial result is built.
+
+    Its time is within a logarithm of the largest result that inputs of these sizes can have.
+    `sources` gives the input that each output column is taken from.
+    """
+
+    name = "multiway_join"
+
+    def __init__(self, query: Query, sources: Mapping[str, int]) -> None:
+        self._query = query
+        self._sources = sources
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return pa.schema(inputs[atom].field(name) for name, atom in self._sources.items())
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        sources = {name: atom for name, atom in self._sources.items() if name in wanted}
+        needs = [
+            {*self._query.keys(atom), *_taken_from(sources, atom)} for atom in range(len(inputs))
+        ]
+        return GenericJoin(self._query, sources), needs
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        tables = [part.table() for part in parts]
+        if not all(table.num_rows for table in tables):
+            return
+        tries = _Tries(self._query, tables)
+        payloads = {
+            atom: tables[atom].select(_taken_from(self._sources, atom))
+            for atom in set(self._sources.values())
+        }
+        for places in tries.results():
+            taken = {
+                atom: take(payload, tries.rows[atom].take(places[atom]))
+                for atom, payload in payloads.items()
+            }
+            yield pa.table({name: taken[atom][name] for name, atom in self._sources.items()})
+
+
+def _taken_from(sources: Mapping[str, int], atom: int) -> list[str]:
+    return [name for name, source in sources.items() if source == atom]
+
+
+class _Tries:
+    """A trie for each input, with its levels in the order in which the variables are bound.
+
+    `rows[atom]` lists the input's rows in the order of its trie.
+    """
+
+    def __init__(self, query: Query, tables: Sequence[pa.Table]) -> None:
+        coded = [_dense_codes(query, tables, variable) for variable in range(len(query.variables))]
+        self._query = query
+        self._domains = np.array([domain for domain, _ in coded], np.int64)
+        self._order = _variable_order(query, self._domains)
+        self._levels = [[v for v in self._order if v in held] for held in query.atoms]
+        nodes = sum(len(q) * (t.num_rows + 1) for q, t in zip(query.atoms, tables, strict=True))
+        if nodes >= _NO_NODE:
+            raise MpcflowError(f"{nodes:,} keys are too many for one server's tries. Raise p.")
+        self._codes = np.empty(nodes + self._domains.sum() + len(coded), np.uint32)
+        self._first = np.empty(nodes, np.uint32)
+        self.rows: list[np.ndarray] = []
+        self._roots: list[tuple[int, int]] = []
+        start = 0
+        for atom, (levels, table) in enumerate(zip(self._levels, tables, strict=True)):
+            keys = np.array([coded[v][1].pop(atom) for v in levels], np.int32)
+            keys = keys.reshape(len(levels), table.num_rows)
+            rows = loops.sort_rows(keys, self._domains[levels])
+            end = loops.build_trie(keys, rows, start, self._codes, self._first)
+            self.rows.append(rows)
+            self._roots.append((start, end) if levels else (0, len(rows)))
+            start += len(levels) * (len(rows) + 1)
+
+    def results(self) -> Iterator[np.ndarray]:
+        """Batches `[atom, result]` of places in `rows`. Each is overwritten by the next."""
+        places = np.empty((len(self.rows), BATCH_ROWS), np.uint32)
+        offsets = np.zeros(len(self.rows), np.int64)
+        for found in self._matches():
+            match = 0
+            while match < len(found):
+                count, match = loops.combine(found, match, offsets, places)
+                yield places[:, :count]
+
+    def _matches(self) -> Iterator[np.ndarray]:
+        """For each way to bind all variables, the range of each atom's rows that agrees."""
+        if not self._order:
+            yield np.array([self._roots], np.uint32)
+            return
+        ends = np.cumsum([len(levels) + 1 for levels in self._levels])
+        walker = self._walker([0, *ends.tolist()])
+        found = np.empty((BATCH_ROWS // 4, len(self.rows), 2), np.uint32)
+        count, depth = len(found), -1
+        while count == len(found):
+            count, depth = loops.walk(self._codes, self._first, *walker, depth, ends - 1, found)
+            yield found[:count]
+
+    def _walker(self, root_slots: Sequence[int]) -> tuple[np.ndarray, ...]:
+        """The `marks`, `slots`, `members` and `depths` with which a walk begins."""
+        slots = np.full((root_slots[-1], loops.SLOT_COLUMNS), -1, np.int64)
+        slots[root_slots[:-1], loops.LOW : loops.HIGH + 1] = self._roots
+        slots[:, loops.SEARCHES] = 0
+        depths = np.zeros((len(self._order), loops.DEPTH_COLUMNS), np.int64)
+        members: list[int] = []
+        marks, scratch = 0, len(self._first)
+        for depth, variable in enumerate(self._order):
+            depths[depth, [loops.FIRST_MEMBER, loops.SCRATCH]] = len(members), scratch
+            scratch += self._domains[variable] + 1
+            for atom in self._query.holders(variable):
+                level = self._levels[atom].index(variable)
+                members.append(root_slots[atom] + level)
+                if depth and self._order[depth - 1] not in self._levels[atom]:
+                    slots[members[-1], loops.MARKS] = marks
+                    marks += self._domains[variable]
+            depths[depth, loops.END_MEMBER] = len(members)
+        return np.full(marks, _NO_NODE, np.uint32), slots, np.array(members, np.int64), depths
+
+
+def _dense_codes(
+    query: Query, tables: Sequence[pa.Table], variable: int
+) -> tuple[int, dict[int, np.ndarray]]:
+    """How many values the variable has, and each atom's rows as their numbers, or -1 for none."""
+    columns = query.variables[variable]
+    smallest, *others = sorted(query.holders(variable), key=lambda atom: tables[atom].num_rows)
+    keys = tables[smallest].select(columns)
+    index = KeyIndex(keys)
+    codes = {smallest: index.codes}
+    for atom in others:
+        recast, probe = comparable(keys, tables[atom].select(columns))
+        # Equal values stay equal in another type, so a second index numbers them as the first.
+        finder = index if recast is keys else KeyIndex(recast)
+        codes[atom] = finder.find(probe, nulls_equal=False)
+    return len(index.first), codes
+
+
+def _variable_order(query: Query, domains: np.ndarray) -> list[int]:
+    """Next comes the variable that most atoms tie to those before it: it has few candidates."""
+    order: list[int] = []
+
+    def constraint(variable: int) -> tuple[int, int, int]:
+        holders = query.holders(variable)
+        tied = sum(any(other in order for other in query.atoms[atom]) for atom in holders)
+        return tied, len(holders), -int(domains[variable]).bit_length()
+
+    for _ in domains:
+        order.append(max((v for v in range(len(domains)) if v not in order), key=constraint))
+    return order

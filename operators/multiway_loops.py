@@ -1,0 +1,250 @@
+"""The compiled loops of the worst-case-optimal join (generic join, over tries of dense codes).
+
+All tries lie in two arrays. Node n has the value `codes[n]` and the children `first[n]` up to
+`first[n + 1]`, in order of value; a leaf's children are the rows that have its key. A slot is
+one level of one trie, and a row of `slots` holds the part of it that is in play.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mpcflow.core.jit import compiled
+
+# The columns of `slots`.
+LOW, HIGH = 0, 1  # the nodes that agree with the variables bound so far
+CURSOR = 2  # no node before it is needed again
+MARKS = 3  # where the slot's part of `marks` starts; -1 if its nodes change too often to mark
+MARKED = 4  # the LOW at which `marks` was filled
+SEARCHES = 5  # made among these nodes, while they were not marked
+SLOT_COLUMNS = 6
+
+# The columns of `depths`, which has a row for each variable.
+FIRST_MEMBER, END_MEMBER = 0, 1  # its slots, in `members`
+SCRATCH = 2  # where its candidate values start in `codes`
+NEXT, END = 3, 4  # the candidates that are yet to be bound
+DEPTH_COLUMNS = 5
+
+# What a search costs, in look-ups of a mark.
+_SEARCH_COST = 8
+
+
+@compiled
+def sort_rows(keys: np.ndarray, domains: np.ndarray) -> np.ndarray:
+    """The rows (columns of `keys`) with no negative code, in order: one counting sort a level."""
+    rows = np.empty(keys.shape[1], np.uint32)
+    count = 0
+    for i in range(keys.shape[1]):
+        least = 0
+        for level in range(len(keys)):
+            least = min(least, keys[level, i])
+        rows[count] = i
+        count += least == 0
+    rows, spare = rows[:count], np.empty(count, np.uint32)
+    for level in range(len(keys) - 1, -1, -1):
+        key = keys[level].view(np.uint32)
+        places = np.zeros(domains[level] + 1, np.uint32)
+        for row in rows:
+            places[key[row] + 1] += 1
+        for code in range(domains[level]):
+            places[code + 1] += places[code]
+        for row in rows:
+            spare[places[key[row]]] = row
+            places[key[row]] += 1
+        rows, spare = spare, rows
+    return rows
+
+
+@compiled
+def build_trie(
+    keys: np.ndarray, rows: np.ndarray, start: int, codes: np.ndarray, first: np.ndarray
+) -> int:
+    """Write the trie of the sorted `rows`, a level every len(rows) + 1 nodes from `start`.
+
+    Gives the end of its first level.
+    """
+    opens = np.zeros(len(rows), np.bool_)
+    opens[:1] = True
+    root_end = parent = start
+    for level in range(len(keys)):
+        key, node, previous = keys[level], start + level * (len(rows) + 1), -1
+        following = node
+        for i in range(len(rows)):
+            code = key[rows[i]]
+            if level and opens[i]:
+                first[parent] = node
+                parent += 1
+            opens[i] |= code != previous
+            codes[node], first[node], previous = code, i, code
+            node += opens[i]
+        first[node] = len(rows)
+        if level:
+            first[parent] = node
+        else:
+            root_end = node
+        parent = following
+    return root_end
+
+
+@compiled
+def _seek(codes: np.ndarray, low: int, high: int, code: int) -> int:
+    """The first node from `low` that is not below `code`, by galloping."""
+    step = 1
+    while low + step <= high and codes[np.uint64(low + step - 1)] < code:
+        low += step
+        step *= 2
+    high = min(high, low + step - 1)
+    while low < high:
+        middle = (low + high) >> 1
+        if codes[np.uint64(middle)] < code:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@compiled
+def _keep_marked(
+    codes: np.ndarray,
+    begin: int,
+    end: int,
+    out: int,
+    marks: np.ndarray,
+    at: int,
+    low: int,
+    high: int,
+) -> int:
+    """Copy to `out` the codes whose mark is a node from `low` to `high`. Gives their end.
+
+    A mark left from earlier lies outside these nodes, so marks are never cleared.
+    """
+    for i in range(begin, end):
+        code = codes[np.uint64(i)]
+        codes[np.uint64(out)] = code
+        out += bool(np.uint64(marks[np.uint64(at + code)] - low) < np.uint64(high - low))
+    return out
+
+
+@compiled
+def _keep_found(codes: np.ndarray, begin: int, end: int, out: int, low: int, high: int) -> int:
+    """Copy to `out` the codes that a node from `low` to `high` has. Gives their end."""
+    for i in range(begin, end):
+        code = codes[np.uint64(i)]
+        low = _seek(codes, low, high, code)
+        if low == high:
+            break
+        codes[np.uint64(out)] = code
+        out += codes[np.uint64(low)] == code
+    return out
+
+
+@compiled
+def walk(
+    codes: np.ndarray,
+    first: np.ndarray,
+    marks: np.ndarray,
+    slots: np.ndarray,
+    members: np.ndarray,
+    depths: np.ndarray,
+    depth: int,
+    row_slots: np.ndarray,
+    found: np.ndarray,
+) -> tuple[int, int]:
+    """Bind the variables in turn, until `found[match, atom]` is full of ranges of rows.
+
+    Begins with `depth` -1. Gives the number of matches, and the depth at which to go on.
+    """
+    count = 0
+    while count < len(found):
+        if depth >= 0:
+            if depths[depth, NEXT] == depths[depth, END]:
+                if depth == 0:
+                    break
+                depth -= 1
+                continue
+            # Bind the next candidate: each trie that holds the variable goes down a level.
+            code = codes[depths[depth, NEXT]]
+            depths[depth, NEXT] += 1
+            for member in range(depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER]):
+                slot = members[member]
+                if slots[slot, MARKED] == slots[slot, LOW]:
+                    node = np.int64(marks[slots[slot, MARKS] + code])
+                else:
+                    node = _seek(codes, slots[slot, CURSOR], slots[slot, HIGH], code)
+                    slots[slot, CURSOR] = node + 1
+                slots[slot + 1, LOW], slots[slot + 1, HIGH] = first[node], first[node + 1]
+                slots[slot + 1, SEARCHES] = 0
+            if depth == len(depths) - 1:
+                for atom, slot in enumerate(row_slots):
+                    found[count, atom, 0], found[count, atom, 1] = (
+                        slots[slot, LOW],
+                        slots[slot, HIGH],
+                    )
+                count += 1
+                continue
+        depth += 1
+        _intersect(codes, marks, slots, members, depths, depth)
+    return count, depth
+
+
+@compiled
+def _intersect(
+    codes: np.ndarray,
+    marks: np.ndarray,
+    slots: np.ndarray,
+    members: np.ndarray,
+    depths: np.ndarray,
+    depth: int,
+) -> None:
+    """Find the values that all of the variable's slots have, in time that the smallest sets."""
+    mine = range(depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER])
+    smallest = len(codes)
+    for member in mine:
+        smallest = min(smallest, slots[members[member], HIGH] - slots[members[member], LOW])
+    scanned, cheapest = -1, np.iinfo(np.int64).max
+    for member in mine:
+        slot = members[member]
+        low, high = slots[slot, LOW], slots[slot, HIGH]
+        slots[slot, CURSOR] = low
+        if slots[slot, MARKS] >= 0 and slots[slot, MARKED] != low:
+            # Marking waits until searches have cost as much, so that it never dominates.
+            slots[slot, SEARCHES] += smallest
+            if slots[slot, SEARCHES] * _SEARCH_COST >= high - low:
+                for node in range(low, high):
+                    marks[slots[slot, MARKS] + codes[node]] = node
+                slots[slot, MARKED] = low
+        cost = (high - low) * (_SEARCH_COST if slots[slot, MARKED] == low else 1)
+        if cost < cheapest:
+            scanned, cheapest = slot, cost
+    begin, end, out = slots[scanned, LOW], slots[scanned, HIGH], depths[depth, SCRATCH]
+    for member in mine:
+        slot = members[member]
+        low, high = slots[slot, LOW], slots[slot, HIGH]
+        if slot == scanned:
+            continue
+        if slots[slot, MARKED] == low:
+            end = _keep_marked(codes, begin, end, out, marks, slots[slot, MARKS], low, high)
+        else:
+            end = _keep_found(codes, begin, end, out, low, high)
+        begin = out
+    depths[depth, NEXT], depths[depth, END] = begin, end
+
+
+@compiled
+def combine(found: np.ndarray, match: int, offsets: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+    """Fill `out[atom]` with every choice of one row from each range of each match, in turn.
+
+    Goes on from `match` and the `offsets` in its ranges. Gives the rows written, and the match.
+    """
+    count = 0
+    while match < len(found) and count < out.shape[1]:
+        carry = True
+        for atom in range(len(offsets) - 1, -1, -1):
+            row = found[match, atom, 0] + offsets[atom]
+            out[atom, count] = row
+            if carry:
+                carry = row + 1 == found[match, atom, 1]
+                offsets[atom] = 0 if carry else offsets[atom] + 1
+        match += carry
+        count += 1
+    return count, match
