@@ -88,10 +88,19 @@ class KeyIndex:
 def null_keys(keys: pa.Table) -> np.ndarray:
     """Which rows have a null in any column, however it is encoded."""
     found = np.zeros(keys.num_rows, bool)
-    for column in _flat_columns(keys):
-        if column.null_count:
-            found |= buffers.nulls_of(column)
+    for column in keys.columns:
+        at = 0
+        for chunk in column.chunks:
+            if _may_hold_nulls(chunk):
+                found[at : at + len(chunk)] |= np.asarray(buffers.decoded(chunk).is_null())
+            at += len(chunk)
     return found
+
+
+def _may_hold_nulls(array: pa.Array) -> bool:
+    if pa.types.is_dictionary(array.type):
+        return bool(array.null_count or array.dictionary.null_count)
+    return bool(array.null_count) or pa.types.is_run_end_encoded(array.type)
 
 
 def _flat_columns(keys: pa.Table) -> list[pa.Array]:

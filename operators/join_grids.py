@@ -1,0 +1,114 @@
+"""Which keys of a join are heavy, how large their grids are, and which servers get the cells."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpcflow.operators.join_terms import LEFT, RIGHT, Terms
+
+# A key is heavy from this part of a server's share on: hashing spreads lighter ones well enough.
+_HEAVY = 1 / 20
+# Fewer sampled rows than this are chance.
+_LEAST_SEEN = 4
+# The sizes of a cell that are tried, in shares. Small cells pack evenly, large ones copy less.
+_CELL_SIZES = (0.125, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What the samples say. Arrays are by key, then side.
+
+    `seen` sampled rows stand for `rows`; `unit` rows of a side may well have gone unseen.
+    """
+
+    seen: np.ndarray
+    rows: np.ndarray
+    unit: np.ndarray
+    total: float
+
+
+def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int]:
+    """The shape, of at most `p` cells, in which a cell gets least of so many rows."""
+    if not left or not right:
+        left = right = 1
+    heights = _heights(p)
+    height = int(heights[np.argmin(left / heights + right / (p // heights))])
+    return height, p // height
+
+
+def _heights(p: int) -> np.ndarray:
+    """Small numbers, and the largest that fit beside each in `p` cells."""
+    small = np.arange(1, math.isqrt(p) + 1)
+    return np.union1d(small, p // small)
+
+
+def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The heavy keys, the shape of each one's grid, and the servers of all cells in turn."""
+    rows, pairing = census.rows, not terms.filters
+    pairs = rows.prod(axis=1) * pairing
+    output = float(pairs.sum())
+    shares = np.array([census.total / p + math.sqrt(output / p), (census.total + output) / p])
+
+    # A key that is heavy on one side may have rows on the other that the sample missed.
+    generous = rows + census.unit / np.sqrt(census.seen + 1)
+    weight = np.maximum(rows.sum(axis=1) * p / census.total, pairing * generous.prod(1) / shares[1])
+    heavy = np.flatnonzero((weight > _HEAVY) & (census.seen.sum(axis=1) >= _LEAST_SEEN))
+    heavy = heavy[np.argsort(-weight[heavy], kind="stable")]
+    if not len(heavy):
+        return heavy, np.zeros((0, 2), np.int64), heavy
+    light = np.array([census.total - rows[heavy].sum(), output - pairs[heavy].sum()]) / p
+
+    rows, generous, most = rows[heavy], generous[heavy], np.clip(census.seen[heavy], 1, p)
+    # Rows that must meet all of their key are not split: see `SkewGrids` for semi and anti.
+    most[:, [terms.unique[LEFT], terms.unique[RIGHT] or terms.filters]] = 1
+    if terms.filters:
+        rows[:, RIGHT] = generous[:, RIGHT] = np.minimum(rows[:, RIGHT], p)
+    best = (math.inf, heavy, heavy)
+    for size in _CELL_SIZES:
+        shapes = _shapes(generous, most, size * shares, pairing, p)
+        costs = _cell_loads(rows, shapes, pairing) / shares
+        servers = _pack(costs.sum(axis=1), shapes.prod(axis=1), p)
+        each = np.repeat(costs, shapes.prod(axis=1), axis=0)
+        worst = [np.bincount(servers, each[:, i]).max() + light[i] / shares[i] for i in (0, 1)]
+        if max(worst) < 0.97 * best[0]:  # smaller cells bear errors of the sample better
+            best = (max(worst), shapes, servers)
+    return heavy, best[1], best[2]
+
+
+def _cell_loads(rows: np.ndarray, shapes: np.ndarray, pairing: bool) -> np.ndarray:
+    """What a cell of each key receives, and how many pairs it makes."""
+    parts = rows / shapes
+    return np.stack([parts.sum(axis=-1), parts.prod(axis=-1) * pairing], axis=-1)
+
+
+def _shapes(
+    rows: np.ndarray, most: np.ndarray, limits: np.ndarray, pairing: bool, p: int
+) -> np.ndarray:
+    """For each key, the grid that copies least among those whose cells make few enough pairs."""
+    left, right = rows[:, LEFT, None], rows[:, RIGHT, None]
+    cells = np.ceil(np.maximum(pairing * left * right / limits[1], (left + right) / limits[0]))
+    cells = np.clip(cells, 1, p).astype(np.int64)
+    short = np.arange(1, math.isqrt(p) + 1)
+    long = np.minimum(-(-cells // short), p // short)
+    short = np.broadcast_to(short, long.shape)
+    tried = np.stack([np.hstack([long, short]), np.hstack([short, long])], axis=-1)
+    tried = np.minimum(tried, most[:, None])
+    count = tried.prod(axis=-1)
+    received = (rows[:, None] / tried).sum(axis=-1) * np.maximum(count, cells)
+    return tried[np.arange(len(rows)), received.argmin(axis=1)]
+
+
+def _pack(costs: np.ndarray, cells: np.ndarray, p: int) -> np.ndarray:
+    """Put each key's cells on as many of the least loaded servers, the largest cells first."""
+    loads = [(0.0, server) for server in range(p)]
+    placed: list[list[int]] = [[] for _ in cells]
+    for key in np.argsort(-costs, kind="stable").tolist():
+        least, cost = [heapq.heappop(loads) for _ in range(cells[key])], float(costs[key])
+        for load, server in least:
+            heapq.heappush(loads, (load + cost, server))
+            placed[key].append(server)
+    return np.array([server for servers in placed for server in servers])
