@@ -1,0 +1,120 @@
+"""What the operators on groups share: the router, and the combiner's way through its input."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.algorithm import Bound
+from mpcflow.core.grouping import factorize
+from mpcflow.core.kernel import Kernel, Part, Partitioning, carried
+from mpcflow.core.routers import Hash, Traits
+from mpcflow.core.server import Server
+from mpcflow.core.tables import concat, take, windows
+
+COMBINED = Bound(
+    "min(IN/p, OUT + p)",
+    lambda p, inputs, output: min(inputs[0] / p, output + p),
+    worst_case=True,
+)
+
+_WINDOW_ROWS = 1 << 21
+_SMALL_PART = 1 << 16  # below this, combining costs too little to think about
+
+
+class HashGroups(Hash):
+    """A `Hash` that only has to bring each group together, on whichever server."""
+
+    def __repr__(self) -> str:
+        return f"Hash({', '.join(self.columns)})"
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return replace(super()._traits(schema, p), any_subset=True)
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Each row's group, numbered by first appearance, and each group's first row."""
+
+    codes: np.ndarray
+    first: np.ndarray
+
+    @classmethod
+    def of(cls, table: pa.Table, keys: tuple[str, ...]) -> Grouping:
+        """The groups of a table that has rows. With no keys, there is one."""
+        if not keys:
+            return cls(np.zeros(table.num_rows, np.int32), np.zeros(1, np.int32))
+        return cls(*factorize(table.select(keys)))
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def one_each(self, rows: np.ndarray, *, last: bool) -> np.ndarray:
+        """The first or the last of `rows` in each group. Every group has one."""
+        chosen = np.full(len(self), 0 if last else len(self.codes), np.int64)
+        (np.maximum if last else np.minimum).at(chosen, self.codes[rows], rows)
+        return chosen
+
+
+class ByGroup(Kernel):
+    """A kernel that keeps the `keys` of its first input's rows."""
+
+    def __init__(self, keys: tuple[str, ...]) -> None:
+        self.keys = keys
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        return carried(inputs[0], {key: key for key in self.keys})
+
+
+class Combiner(ByGroup):
+    """Reduces a stream of rows to one state for each group, and holds little more than those."""
+
+    @abstractmethod
+    def lift(self, rows: pa.Table) -> pa.Table:
+        """Each row as the state of a group of its own."""
+
+    @abstractmethod
+    def merge(self, states: pa.Table) -> pa.Table:
+        """One state for each group. Earlier rows come from earlier in the input."""
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        stream = windows(parts[0], _WINDOW_ROWS)
+        head = list(islice(stream, 1))
+        if head and self._nearly_distinct(head[0], server):
+            return [self.lift(head[0])]
+        return self._reduce(chain(head, stream))
+
+    def _reduce(self, stream: Iterable[pa.Table]) -> list[pa.Table]:
+        states: list[pa.Table] = []
+        unmerged = 0
+        for window in stream:
+            states.append(self.merge(self.lift(window)))
+            unmerged += states[-1].num_rows
+            # Waiting until the states have doubled keeps the total work linear.
+            if unmerged >= _WINDOW_ROWS + 2 * states[0].num_rows:
+                states = [self.merge(concat(states, states[0].schema))]
+                unmerged = states[0].num_rows
+        return [self.merge(concat(states, states[0].schema))] if len(states) > 1 else states
+
+    def _nearly_distinct(self, window: pa.Table, server: Server) -> bool:
+        """Whether this is a whole part that combining would shrink by less than a quarter.
+
+        Combining saves at most one row for each pair of rows with equal keys, and a sample shows
+        how many pairs there are. Only the keys may decide, or dropping a column would change loads.
+        """
+        rows = window.num_rows
+        if not self.keys or not _SMALL_PART <= rows < _WINDOW_ROWS:
+            return False
+        drawn = np.sort(server.rng.integers(rows, size=24 * math.isqrt(rows)))
+        drawn = drawn[np.diff(drawn, prepend=-1) > 0]
+        sizes = np.bincount(factorize(take(window.select(self.keys), drawn))[0])
+        pairs = (sizes * (sizes - 1) // 2).sum() * (rows / len(drawn)) ** 2
+        # A key that is as frequent on every server would add p times its rows to one inbox.
+        frequent = sizes.max() * server.count > len(drawn) / 8
+        return pairs < rows / 4 and not frequent

@@ -1,0 +1,90 @@
+"""One whole row for each key."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from mpcflow.core.algorithm import Algorithm, Setting, expand
+from mpcflow.core.behaviour import Behaviour, Groups
+from mpcflow.core.errors import column_names, require_choice
+from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.core.key_types import require_keys
+from mpcflow.core.ordering import Order, least_rows
+from mpcflow.core.server import Server
+from mpcflow.core.tables import take
+from mpcflow.operators.combining import COMBINED, Combiner, Grouping, HashGroups
+
+if TYPE_CHECKING:
+    from mpcflow.flow import Flow
+
+
+def distinct(flow: Flow, columns: tuple[str, ...], *, keep: str, order_by: object) -> Flow:
+    """Of each key's rows, the one that a stable sort by `order_by` would put first, or last.
+
+    One round. Each server sends a key once, so L = O(IN/p + p) however often it repeats.
+    """
+    keys = column_names(columns, "distinct") if columns else ()
+    require_choice(keep, ("first", "last"), "distinct: keep")
+    by = () if order_by is None else column_names(order_by, "distinct: order_by")
+    return expand("distinct", partial(_build, keys, by, keep == "last"), flow)
+
+
+def _build(
+    keys: tuple[str, ...], by: tuple[str, ...], last: bool, setting: Setting, flow: Flow
+) -> Algorithm:
+    keys = keys or tuple(flow.schema.names)
+    require_keys(flow.schema, [*keys, *by], "distinct")
+    candidates = flow.map_partitions(Choose(keys, by, last, combiner=True))
+    together = candidates.shuffle(HashGroups(*keys), name="distinct")
+    chosen = together.map_partitions(Choose(keys, by, last, combiner=False))
+    return Algorithm("combine and hash", chosen, COMBINED)
+
+
+class Choose(Combiner):
+    """Keeps the first or the last row of each group, in the order of the columns `by`."""
+
+    name = "distinct"
+
+    def __init__(
+        self, keys: tuple[str, ...], by: tuple[str, ...], last: bool, *, combiner: bool
+    ) -> None:
+        super().__init__(keys)
+        self._order = replace(Order.by(*by, descending=last), nulls_first=last)
+        self._last = last
+        self._combiner = combiner
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Groups(self.keys, combiner=self._combiner)
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return inputs[0]
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        if self._combiner:
+            return super().run(server, *parts)
+        rows = parts[0].table()
+        return [self.merge(rows)] if rows.num_rows else []
+
+    def lift(self, rows: pa.Table) -> pa.Table:
+        return rows
+
+    def merge(self, states: pa.Table) -> pa.Table:
+        groups = Grouping.of(states, self.keys)
+        if len(groups) == states.num_rows:
+            return states
+        if not self._order.columns and not self._last:
+            return take(states, groups.first)
+        best = least_rows(states, self._order, groups.codes, len(groups))
+        return take(states, groups.one_each(best, last=self._last))
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        return self, [{*wanted, *self.keys, *self._order.columns}]
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        return inputs[0]

@@ -1,0 +1,156 @@
+"""Sample sort."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.algorithm import Algorithm, Bound, Setting, expand
+from mpcflow.core.behaviour import Behaviour, KeepsRows
+from mpcflow.core.kernel import Kernel, Local, Needs, Part, Partitioning
+from mpcflow.core.key_types import require_keys
+from mpcflow.core.ordering import Order, search, sort_indices, sorted_rows
+from mpcflow.core.routers import Broadcast, Gather, Router, Routes, Traits
+from mpcflow.core.server import Server
+from mpcflow.core.tables import empty, fresh_name, project, take
+from mpcflow.operators.summaries import summary
+
+if TYPE_CHECKING:
+    from mpcflow.flow import Flow
+
+_BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
+_ROW_BITS = 40  # a position is a server's number, then this many bits for the row's
+
+
+def sort(flow: Flow, by: object, *, descending: object, nulls: str) -> Flow:
+    """A stable sort. Two control rounds, then one data round with L = (1 + ε)·IN/p.
+
+    A row's position breaks ties between keys, so even equal keys are split evenly.
+    """
+    return expand("sort", partial(_build, Order.of(by, descending, nulls, "sort")), flow)
+
+
+def _build(order: Order, setting: Setting, flow: Flow) -> Algorithm:
+    require_keys(flow.schema, order.columns, "sort")
+    return Algorithm("sample sort", sample_sort(flow, order, "sort"), _BOUND)
+
+
+def sample_sort(flow: Flow, order: Order, name: str) -> Flow:
+    """The rounds of `sort`, as stages called `name`, for use inside an operator's build."""
+    keys = project(flow.schema, order.columns)
+    position = pa.field(fresh_name("position", keys), pa.int64())
+    weight = pa.field(fresh_name("weight", keys), pa.float64())
+    splitter = keys.append(position)
+    sample = splitter.append(weight)
+
+    summarise = partial(_quantiles, order, sample)
+    take_samples = summary(f"{name}.sample", summarise, sample, order.columns)
+    pick = Local(f"{name}.pick", partial(_splitters, order.then(position.name)), splitter)
+
+    samples = flow.map_partitions(take_samples)
+    samples = samples.shuffle(Gather(), name=f"{name}.samples", control=True)
+    splitters = samples.map_partitions(pick)
+    splitters = splitters.shuffle(Broadcast(), name=f"{name}.splitters", control=True)
+    in_ranges = flow.shuffle(SplitRange(order, position.name), splitters, name=name)
+    return in_ranges.map_partitions(LocalSort(order))
+
+
+def _quantiles(
+    order: Order, schema: pa.Schema, server: Server, part: pa.Table, rows: int
+) -> pa.Table:
+    """Evenly spaced keys of a part, with their positions and the rows that each stands for."""
+    if not part.num_rows or server.count == 1:
+        return empty(schema)
+    to_sort, to_send = _sample_sizes(rows, server.count)
+    keys = part.select(order.columns)
+    drawn = _spaced(part.num_rows, to_sort, server.rng.random(min(to_sort, part.num_rows)))
+    ranked = drawn[sort_indices(take(keys, drawn), order)]
+    # The random offset makes the servers' rounding errors cancel instead of add up.
+    chosen = ranked[_spaced(len(ranked), to_send, server.rng.random())]
+    weights = np.full(len(chosen), rows / len(chosen))
+    columns = [*take(keys, chosen).columns, _positions(server, chosen), weights]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _sample_sizes(rows: int, p: int) -> tuple[int, int]:
+    """How many keys a server sorts, and how many of them it sends, for an error near 3% of IN/p.
+
+    Even parts need 16·√p quantiles each, and a part that holds most of the input needs 12·p. A
+    server cannot tell which it has, so a large part sends more; never over 4·√rows, which keeps
+    all the samples within 4·√(IN·p).
+    """
+    root = math.sqrt(rows)
+    to_sort = min(2048 * p, max(1 << 14, rows * p // 400))
+    return to_sort, math.ceil(min(max(16 * math.sqrt(p), p * root / 64), 12 * p, 4 * root))
+
+
+def _spaced(size: int, count: int, offsets: float | np.ndarray) -> np.ndarray:
+    """One index from each of `count` equal stretches of `size`, at `offsets` in [0, 1)."""
+    if count >= size:
+        return np.arange(size)
+    return np.minimum(((np.arange(count) + offsets) * (size / count)).astype(np.int64), size - 1)
+
+
+def _positions(server: Server, rows: np.ndarray) -> np.ndarray:
+    return rows + (server.index << _ROW_BITS)
+
+
+def _splitters(order: Order, server: Server, samples: pa.Table) -> pa.Table:
+    """The p - 1 samples that cut the total weight into equal parts, in order."""
+    keys = samples.select(order.columns)
+    if not samples.num_rows:
+        return keys
+    ranked = sort_indices(keys, order)
+    weights = samples.columns[-1].to_numpy()[ranked]
+    running = np.cumsum(weights)
+    cuts = np.arange(1, server.count) * (running[-1] / server.count)
+    return take(keys, ranked[np.searchsorted(running, cuts, side="right")])
+
+
+class SplitRange(Router):
+    """Sends a row to the interval of its (key, position) among the side input's splitters."""
+
+    def __init__(self, order: Order, position: str) -> None:
+        self.columns = order.columns
+        self._order = order.then(position)
+
+    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
+        positions = _positions(server, np.arange(part.num_rows))
+        keys = part.append_column(self._order.columns[-1], pa.array(positions))
+        return search(keys, others[0], self._order)
+
+    def __repr__(self) -> str:
+        return f"Range({', '.join(self._order.columns[:-1])})"
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return Traits(trusted=True, even=True, copies=1)
+
+
+class LocalSort(Kernel):
+    """Sorts each server's rows. The inbox is in input order, so a stable sort keeps ties so."""
+
+    name = "sort"
+
+    def __init__(self, order: Order) -> None:
+        self._order = order
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return KeepsRows()
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return inputs[0]
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        yield sorted_rows(parts[0].table(), self._order)
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        return self, [{*wanted, *self._order.columns}]
+
+    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+        return inputs[0]

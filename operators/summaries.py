@@ -1,0 +1,41 @@
+"""Statistics of each server's part, for control stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from mpcflow.core.behaviour import Summarises
+from mpcflow.core.kernel import Kernel, Local
+from mpcflow.core.routers import Broadcast
+from mpcflow.core.server import Server
+
+if TYPE_CHECKING:
+    from mpcflow.flow import Flow
+
+Summarise = Callable[[Server, pa.Table, int], pa.Table]
+
+_COUNTS = pa.schema({"rows": pa.int64()})
+
+
+def summary(name: str, summarise: Summarise, schema: pa.Schema, reads: Collection[str]) -> Kernel:
+    """The kernel of `summarise(server, sample, rows)`, which the analyzer may give a sample."""
+    whole = partial(_of_whole_part, summarise)
+    return Local(name, whole, schema, behaviour=Summarises(summarise), needs=[reads])
+
+
+def _of_whole_part(summarise: Summarise, server: Server, part: pa.Table) -> pa.Table:
+    return summarise(server, part, part.num_rows)
+
+
+def row_counts(flow: Flow, name: str) -> Flow:
+    """Tell every server how many `rows` each holds, in server order. One control round, L = p."""
+    counts = flow.map_partitions(summary(name, _count, _COUNTS, ()))
+    return counts.shuffle(Broadcast(), name=name, control=True)
+
+
+def _count(server: Server, sample: pa.Table, rows: int) -> pa.Table:
+    return pa.table([[rows]], schema=_COUNTS)
