@@ -126,7 +126,7 @@ class Program:
 
     def _on_needed_rows(self, table: pa.Table) -> Values:
         """Each step only on the rows whose result depends on it."""
-        everything = _Rows(table.select(sorted(self.columns) or [0]))
+        everything = _Rows(table.select(list(self.columns) or table.column_names[:1]))
         pending = [self._evaluate(len(self._steps) - 1, everything)]
         while pending:
             if (request := next(pending[-1], None)) is None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import decimal
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 # A column, or one value that stands for every row.
-Values = pa.ChunkedArray | pa.Array | pa.Scalar
+Values: TypeAlias = pa.ChunkedArray | pa.Array | pa.Scalar
 
 _UNITS = ("s", "ms", "us", "ns")
 _SIGNED = {16: pa.int16(), 32: pa.int32(), 64: pa.int64()}

@@ -1,0 +1,137 @@
+"""What the text and the page both read off a plan's figures: loads, overloads and turns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from typing import Any
+
+# A plan's or a report's dict, or a part of one.
+Figures = dict[str, Any]
+
+_OVERLOADED = 1.5
+
+
+@dataclass(frozen=True)
+class Load:
+    """What the servers get in a stage: measured if it has run, else predicted."""
+
+    basis: str
+    rows: Sequence[float]
+    bytes: Sequence[float] | None
+
+    @property
+    def heaviest(self) -> float:
+        return max(self.rows)
+
+    @property
+    def server(self) -> int:
+        return self.rows.index(self.heaviest)
+
+    @property
+    def mean(self) -> float:
+        return sum(self.rows) / len(self.rows)
+
+
+def load_of(stage: Figures) -> Load | None:
+    """The best-known load of a stage or of the output."""
+    side = best(stage)
+    return Load(basis_of(stage), side["rows"], side["bytes"]) if side.get("rows") else None
+
+
+def best(entry: Figures) -> Figures:
+    """An entry's measured figures if it has any, else its predicted ones."""
+    return entry.get("measured") or entry.get("predicted") or {}
+
+
+def basis_of(entry: Figures) -> str:
+    """The basis of `best(entry)`."""
+    return "measured" if entry.get("measured") else best(entry).get("basis", "unknown")
+
+
+def output_stage(figures: Figures) -> Figures:
+    """The output, in the shape of a stage."""
+    return {**figures["output"], "name": "output", "router": "", "control": False, "held": True}
+
+
+def all_stages(figures: Figures) -> list[Figures]:
+    """Every stage in order, then the output."""
+    stages = [stage for each in figures["rounds"] for stage in each["stages"]]
+    return [*stages, output_stage(figures)]
+
+
+def is_overloaded(stage: Figures, figures: Figures) -> bool:
+    """Whether one server gets far more than the mean: beyond chance, and enough to matter."""
+    load = load_of(stage)
+    if load is None or load.basis == "bound" or stage["control"]:
+        return False
+    return (
+        load.heaviest >= _OVERLOADED * load.mean
+        and load.heaviest > load.mean + 4 * math.sqrt(load.mean) + 4
+        and load.heaviest >= (best(figures).get("L") or 0) / 4
+    )
+
+
+def over_budget(entry: Figures, figures: Figures) -> float | None:
+    """The heaviest load of a round or of the output, in the budget's unit, if it is over."""
+    budget, side = figures.get("budget"), best(entry)
+    if not budget or basis_of(entry) == "bound":
+        return None
+    if budget["unit"] == "rows":
+        load = side.get("L")
+    else:
+        load = side.get("L_bytes") or max(side.get("bytes") or [0])
+    return load if load and load > budget["limit"] else None
+
+
+def buckets(servers: int, most: int) -> list[range]:
+    """The servers in at most `most` even runs."""
+    count = min(servers, most)
+    return [range(*ends) for ends in pairwise(servers * i // count for i in range(count + 1))]
+
+
+def peaks(values: Sequence[float], most: int) -> list[float]:
+    """The largest value of each bucket, so that one heavy server among thousands still shows."""
+    return [max(values[run.start : run.stop]) for run in buckets(len(values), most)]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Turns of a loop that are not shown one by one. Each is a list of rounds."""
+
+    turns: list[list[Figures]]
+
+    @property
+    def loads(self) -> list[float]:
+        return [_turn_load(turn) for turn in self.turns]
+
+
+def folded(rounds: list[Figures]) -> Iterator[Figures | Fold]:
+    """The rounds, with every turn of a loop folded away but the first and the heaviest."""
+    for turns in _loops(rounds):
+        heaviest = max(turns, key=_turn_load)
+        shown = [turn is turns[0] or turn is heaviest for turn in turns]
+        for is_shown, pairs in groupby(zip(shown, turns, strict=True), key=lambda pair: pair[0]):
+            run = [turn for _, turn in pairs]
+            if is_shown or len(run) == 1:
+                yield from (each for turn in run for each in turn)
+            else:
+                yield Fold(run)
+
+
+def _loops(rounds: list[Figures]) -> list[list[list[Figures]]]:
+    """The rounds by loop and by turn. Rounds outside a loop count as a loop of one turn."""
+    loops: list[list[list[Figures]]] = []
+    previous = None
+    for turn, members in groupby(rounds, key=lambda each: each.get("turn")):
+        if not (turn and previous and turn > previous):
+            loops.append([])
+        loops[-1].append(list(members))
+        previous = turn
+    return loops
+
+
+def _turn_load(turn: list[Figures]) -> float:
+    return max(best(each).get("L") or 0 for each in turn)

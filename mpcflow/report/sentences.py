@@ -1,0 +1,227 @@
+"""The sentences that the text and the page share. Users' text in them has been made `safe`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mpcflow.report.reading import (
+    Figures,
+    Fold,
+    Load,
+    all_stages,
+    basis_of,
+    best,
+    load_of,
+    over_budget,
+)
+from mpcflow.report.wording import clip, count, counted, factor, key_text, safe, size
+
+_MARKS = {"estimate": "~", "bound": "≤"}
+_LISTED = 3
+WORKER_HEADER = ("Dask worker", "servers", "rows received", "bytes", "from other workers")
+
+
+def marked(value: float | None, basis: str, write: Callable[[float], str] = count) -> str:
+    """A figure with the mark of its basis: "~" for an estimate, "≤" for a bound, "?" if unknown."""
+    return "?" if value is None else _MARKS.get(basis, "") + write(value)
+
+
+def error_text(error: float) -> str:
+    """A prediction's error: "+3%"."""
+    return f"{error:+,.0%}" if abs(error) >= 0.005 else "±0%"
+
+
+def mean_text(load: Load) -> str:
+    """The mean load, with its fraction if it is small."""
+    return f"{load.mean:.2g}" if load.mean < 9.95 else count(load.mean)
+
+
+def title(figures: Figures) -> str:
+    """What this is, and for how many servers."""
+    kind = "Report" if figures["measured"] else "Plan"
+    return f"{kind} for p = {counted(figures['p'], 'server')}"
+
+
+def setting(figures: Figures) -> str:
+    """The model, the budget, and why this `p`."""
+    parts = [safe(figures["model"])]
+    if figures.get("budget"):
+        parts.append(f"budget {in_budget_unit(figures['budget']['limit'], figures)}")
+    if figures.get("p_reason"):
+        parts.append(f"p {safe(figures['p_reason'])}")
+    return ", ".join(parts)
+
+
+def in_budget_unit(amount: float, figures: Figures) -> str:
+    """An amount of rows or of bytes, whichever the budget counts."""
+    return counted(amount, "row") if figures["budget"]["unit"] == "rows" else size(amount)
+
+
+def listed(names: list[str]) -> str:
+    """A few of `names`, and how many more there are."""
+    shown = ", ".join(clip(safe(name), 32) for name in names[:_LISTED])
+    return shown + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+
+
+def round_name(each: Figures) -> str:
+    """A round's heading."""
+    return f"Round {each['index']}" + (f", turn {each['turn']}" if each.get("turn") else "")
+
+
+def fold_name(fold: Fold) -> str:
+    """The heading of folded turns."""
+    first, last = fold.turns[0][0], fold.turns[-1][-1]
+    return f"Rounds {first['index']}–{last['index']}, turns {first['turn']}–{last['turn']}"
+
+
+def overload(stage: Figures) -> str:
+    """Which server is overloaded, and by which keys."""
+    load = load_of(stage)
+    assert load is not None
+    keys = [key for key in stage["heavy_keys"] if key.get("server") in (load.server, None)]
+    # An estimate knows the heaviest load, but not whose it is unless a key pins it down.
+    placed = load.basis != "estimate" or any(key.get("server") is not None for key in keys)
+    text = (
+        f"{f'server {load.server}' if placed else 'one server'} "
+        f"{'holds' if stage.get('held') else 'gets'} {marked(load.heaviest, load.basis)} rows, "
+        f"{factor(load.heaviest / load.mean)} the mean"
+    )
+    causes = [
+        f"{key_text(stage.get('key_columns') or [], key['key'])} has {count(key['rows'])}"
+        for key in keys[:_LISTED]
+    ]
+    return f"{text}: {', '.join(causes)}" if causes else text
+
+
+def excess(entry: Figures, figures: Figures) -> str | None:
+    """By how much a round, or the output, is over the budget."""
+    load = over_budget(entry, figures)
+    if load is None:
+        return None
+    amount = marked(load, basis_of(entry), lambda n: in_budget_unit(n, figures))
+    limit = in_budget_unit(figures["budget"]["limit"], figures)
+    return f"over budget: {amount} on one server, where {limit} are allowed"
+
+
+def inequality(figures: Figures) -> str | None:
+    """The numbers of IN ≤ C ≤ r·p·L, if they are known."""
+    totals, rows = best(figures), figures["input"]["rows"]
+    if not totals.get("r") or None in (rows, totals["C"], totals.get("rpL")):
+        return None
+    sent, most = (f"{round(totals[name]):,}" for name in ("C", "rpL"))
+    if basis_of(figures) == "estimate":
+        sent, most = f"~{sent}", f"~{most}"
+    if totals["C"] < rows:
+        return f"{round(rows):,} > {sent} ≤ {most} (not all of the input is sent)"
+    caveat = " (C and L are bounds)" if basis_of(figures) == "bound" else ""
+    return f"{round(rows):,} ≤ {sent} ≤ {most}{caveat}"
+
+
+def strategy(operator: Figures) -> str:
+    """An operator's algorithm, and how its load compares with the algorithm's bound."""
+    details = "; ".join(f"{name} {_detail(value)}" for name, value in operator["details"].items())
+    text = f"{operator['name']}: {operator['strategy']}" + (f" ({details})" if details else "")
+    if bound := operator["bound"]:
+        kind, known = "worst-case bound" if bound["worst_case"] else "bound", best(bound)
+        if known.get("ratio") is None:
+            text += f", {kind} {bound['formula']}"
+        else:
+            text += (
+                f", load {factor(known['ratio'])} the {kind} "
+                f"{bound['formula']} = {count(known['load'])}"
+            )
+    reason = operator["reason"].rstrip(".")
+    return safe(f"{text}. {reason[0].upper()}{reason[1:]}." if reason else f"{text}.")
+
+
+def _detail(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}={_detail(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_detail, value))
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def strategies(figures: Figures) -> list[str]:
+    """A sentence for each operator that has an algorithm, none of them twice."""
+    operators = [each for each in figures.get("operators") or [] if each["strategy"]]
+    return list(dict.fromkeys(map(strategy, operators)))
+
+
+def notes(figures: Figures) -> Iterator[str]:
+    """The plan's notes, why some predictions are not exact, and what being stateless costs."""
+    yield from map(safe, figures.get("notes") or [])
+    reasons: dict[tuple[str, str], dict[str, None]] = {}
+    for stage in all_stages(figures):
+        predicted = stage["predicted"]
+        if predicted["basis"] in ("unknown", "bound") and predicted.get("why"):
+            reasons.setdefault((predicted["basis"], predicted["why"]), {})[stage["name"]] = None
+    for (basis, why), names in reasons.items():
+        kind = "Only a bound for" if basis == "bound" else "No prediction for"
+        yield f"{kind} {listed(list(names))}: {safe(why).rstrip('.')}."
+    stateful = figures.get("stateful")
+    if stateful and None not in stateful.values():
+        yield (
+            f"The stateful plan has r = {stateful['r']} and L = {count(stateful['L'])}, so the "
+            f"stateless L is at most IN/p + r·L = {count(stateful['limit'])}."
+        )
+
+
+def effort(figures: Figures) -> str:
+    """What predicting cost, and how long the run took."""
+    parts = []
+    if planning := figures.get("planning"):
+        parts.append(
+            f"Predicted by {safe(figures['predict'])} in {planning['seconds']:.2f} s, "
+            f"reading {counted(planning['rows_read'], 'row')}."
+        )
+    if run := figures.get("run"):
+        crossed = f"; {size(run['crossed_bytes'])} crossed between workers"
+        parts.append(f"Ran in {run['seconds']:.2f} s{crossed if len(run['workers']) > 1 else ''}.")
+    return " ".join(parts)
+
+
+def scaling_title(scaling: Figures) -> str:
+    """The definition of the curve."""
+    if scaling["kind"] == "speedup":
+        return "Speedup f(p) = L(IN, 1) / L(IN, p)"
+    return "Scaleup g(t) = L(IN, p) / L(t·IN, t·p)"
+
+
+def scaling_verdict(scaling: Figures) -> str:
+    """The curve's basis and its fitted exponent."""
+    basis = safe(scaling["basis"])
+    text = "Measured." if basis == "measured" else f"Predicted ({basis})."
+    if scaling["delta"] is None:
+        return text
+    return f"{text} δ = {scaling['delta']:.2f} in L = O(IN / p^δ), fitted on L_data; 1 is ideal."
+
+
+def scaling_rows(scaling: Figures) -> list[list[str]]:
+    """A header, then the figures of each point."""
+    speedup = scaling["kind"] == "speedup"
+    name = "f" if speedup else "g"
+    header = ["p" if speedup else "t, p", "IN", "L", "L_data", name, f"{name}_data", "ideal"]
+    return [header] + [
+        [
+            count(point["p"]) if speedup else f"{point['t']:g}, {count(point['p'])}",
+            marked(point["IN"], "exact"),
+            *(marked(point[load], scaling["basis"]) for load in ("L", "L_data")),
+            *(marked(point[ratio], "exact", factor) for ratio in ("ratio", "ratio_data")),
+            factor(point["p"] if speedup else 1),
+        ]
+        for point in scaling["points"]
+    ]
+
+
+def worker_rows(figures: Figures) -> list[list[str]]:
+    """What each Dask worker received, the busiest first, under `WORKER_HEADER`."""
+    workers = (figures.get("run") or {}).get("workers") or []
+    return [
+        [
+            safe(worker["name"]),
+            *(count(worker[name]) for name in ("servers", "rows")),
+            *(size(worker[name]) for name in ("bytes", "crossed_bytes")),
+        ]
+        for worker in sorted(workers, key=lambda worker: -worker["bytes"])
+    ]

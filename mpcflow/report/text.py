@@ -1,0 +1,185 @@
+"""A plan, a report or a scaling curve as text, within 100 columns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from mpcflow.report import sentences
+from mpcflow.report.layout import Row, paragraph, spark, table
+from mpcflow.report.reading import (
+    Figures,
+    Fold,
+    basis_of,
+    best,
+    folded,
+    is_overloaded,
+    load_of,
+    output_stage,
+)
+from mpcflow.report.sentences import marked
+from mpcflow.report.wording import count, counted, safe, size
+
+_MOST_WORKERS = 8
+_PLOT_WIDTH = 32
+
+
+def plan_text(figures: Figures) -> str:
+    """The rounds and stages with their loads, the totals, and what to know about them."""
+    heading = f"{sentences.title(figures)} ({sentences.setting(figures)})"
+    blocks = [
+        [*paragraph(heading), *paragraph(_input(figures), "IN = ")],
+        _stage_table(figures),
+        list(_totals(figures)),
+        [
+            *_labelled("Strategy", sentences.strategies(figures)),
+            *_labelled("Note", sentences.notes(figures)),
+            *_labelled("Advice", map(safe, figures.get("advice") or [])),
+        ],
+        [*_workers(figures), *paragraph(sentences.effort(figures))],
+        *([scaling_text(scaling)] for scaling in figures.get("scaling") or []),
+    ]
+    return "\n\n".join("\n".join(block) for block in blocks if any(block))
+
+
+def _input(figures: Figures) -> str:
+    names = [source["name"] for source in figures.get("sources") or []]
+    amount = _amount(figures["input"]["rows"], figures["input"]["bytes"], "exact")
+    return amount + (f" from {sentences.listed(names)}" if names else "")
+
+
+def _amount(rows: float | None, n_bytes: float | None, basis: str) -> str:
+    text = "? rows" if rows is None else marked(rows, basis, lambda n: counted(n, "row"))
+    return text if n_bytes is None else f"{text} ({size(n_bytes)})"
+
+
+def _stage_table(figures: Figures) -> list[str]:
+    loads = ["predicted", "measured"] if figures["measured"] else ["heaviest"]
+    servers = f"servers 0–{figures['p'] - 1}" if figures["p"] > 1 else "server 0"
+    rows: list[Row] = [["rows per server", "router", "mean", *loads, servers, "basis"]]
+    if figures["measured"]:
+        rows.insert(0, ["", "", "", "heaviest", "heaviest", "", ""])
+    for item in folded(figures["rounds"]):
+        rows += [_fold_row(item)] if isinstance(item, Fold) else _round_rows(item, figures)
+    output = output_stage(figures)
+    rows += _stage_rows("Output", output, figures)
+    rows += filter(None, [sentences.excess(output, figures)])
+    return table(rows, left={0, 1, 3 + len(loads), 4 + len(loads)}, elastic=(0, 1))
+
+
+def _round_rows(each: Figures, figures: Figures) -> Iterator[Row]:
+    """A round's own line has its stages' sum, if it has several."""
+    heaviest = [cell if len(each["stages"]) > 1 else "" for cell in _heaviest(each, figures)]
+    yield [sentences.round_name(each), "", "", *heaviest, "", ""]
+    for stage in each["stages"]:
+        yield from _stage_rows(f"  {safe(stage['name'])}", stage, figures)
+    if excess := sentences.excess(each, figures):
+        yield excess
+
+
+def _fold_row(fold: Fold) -> Row:
+    """Only a report has several turns."""
+    top = max(fold.loads)
+    rounds, turns = sentences.fold_name(fold).split(", ")
+    return [rounds, turns, "", "", count(top), spark(fold.loads, top), "by turn"]
+
+
+def _stage_rows(name: str, stage: Figures, figures: Figures) -> Iterator[Row]:
+    load = load_of(stage)
+    mean = picture = ""
+    if load and load.basis != "bound":
+        mean = sentences.mean_text(load)
+        # An even load is half high, so that only an overloaded server reaches the top.
+        picture = spark(load.rows, max(load.heaviest, 2 * load.mean))
+    router = safe(stage["router"]) + (", control" if stage["control"] else "")
+    yield [name, router, mean, *_heaviest(stage, figures), picture, _basis(stage)]
+    if is_overloaded(stage, figures):
+        yield sentences.overload(stage)
+
+
+def _heaviest(entry: Figures, figures: Figures) -> list[str]:
+    predicted = entry.get("predicted") or {}
+    cells = [marked(predicted.get("L"), predicted.get("basis", "unknown"))]
+    if figures["measured"]:
+        cells.append(marked((entry.get("measured") or {}).get("L"), "measured"))
+    return cells
+
+
+def _basis(stage: Figures) -> str:
+    predicted = stage["predicted"]
+    if predicted["basis"] != "estimate":
+        return safe(predicted["basis"])
+    if stage.get("error") is not None:
+        return f"estimate {sentences.error_text(stage['error'])}"
+    if stage["measured"] or None in (predicted.get("low"), predicted.get("high")):
+        return "estimate"
+    return f"estimate {count(predicted['low'])}–{count(predicted['high'])}"
+
+
+def _totals(figures: Figures) -> Iterator[str]:
+    sides = ("predicted", "measured") if figures["measured"] else ("predicted",)
+    for side in sides:
+        totals = figures[side]
+        basis = totals.get("basis", "measured")
+        output = figures["output"][side].get("basis", "measured")
+        parts = [
+            f"r = {'?' if totals['r'] is None else counted(totals['r'], 'round')}",
+            f"L = {_amount(totals['L'], totals['L_bytes'], basis)}",
+            f"C = {_amount(totals['C'], totals['C_bytes'], basis)}",
+            f"OUT = {marked(totals.get('OUT'), output)}",
+        ]
+        yield from paragraph(", ".join(parts).replace("= ≤", "≤ "), f"{side.capitalize():<11}")
+    totals = best(figures)
+    if totals["r_data"] != totals["r"] or totals["L_data"] != totals["L"]:
+        load = marked(totals["L_data"], basis_of(figures))
+        yield f"{'':<11}without control stages: r = {marked(totals['r_data'], 'exact')}, L = {load}"
+    if numbers := sentences.inequality(figures):
+        yield from paragraph(numbers, "IN ≤ C ≤ r·p·L:  ")
+
+
+def _labelled(label: str, texts: Iterable[str]) -> Iterator[str]:
+    for number, text in enumerate(texts):
+        yield from paragraph(text, f"{'' if number else label:<11}")
+
+
+def _workers(figures: Figures) -> list[str]:
+    rows = sentences.worker_rows(figures)
+    if len(rows) < 2:
+        return []
+    lines = table([sentences.WORKER_HEADER, *rows[:_MOST_WORKERS]], left={0}, elastic=(0,))
+    hidden = len(rows) - _MOST_WORKERS
+    return [*lines, f"and {counted(hidden, 'worker')} with less"] if hidden > 0 else lines
+
+
+def scaling_text(figures: Figures) -> str:
+    """Each point of a speedup or a scaleup, and a plot of its ratio against the ideal."""
+    speedup = figures["kind"] == "speedup"
+    marks = [
+        {"|": point["p"] if speedup else 1, "○": point["ratio_data"], "●": point["ratio"]}
+        for point in figures["points"]
+    ]
+    ratios = [ratio for each in marks for ratio in each.values() if ratio]
+    low, top = min([1 if speedup else 0.5, *ratios]), max([1, *ratios])
+    plot = ["log scale", *(_plot_line(each, low, top) for each in marks)]
+    rows = [[*row, line] for row, line in zip(sentences.scaling_rows(figures), plot, strict=True)]
+    return "\n".join(
+        [
+            sentences.scaling_title(figures),
+            "",
+            *table(rows, left={7}, elastic=(7,)),
+            "",
+            "● on L   ○ on L_data, without control stages   | the linear ideal",
+            *paragraph(sentences.scaling_verdict(figures)),
+        ]
+    )
+
+
+def _plot_line(marks: dict[str, float | None], low: float, top: float) -> str:
+    """The marks on a logarithmic scale; a later one covers an earlier one."""
+    span = math.log(top / low) or 1
+    places = {
+        round((_PLOT_WIDTH - 1) * math.log(value / low) / span): mark
+        for mark, value in marks.items()
+        if value
+    }
+    return "".join(places.get(place, "·") for place in range(max(places, default=0) + 1))

@@ -1,0 +1,82 @@
+"""Numbers, sizes, keys and users' text, written the same way everywhere."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections.abc import Sequence
+
+_KEY_WIDTH = 40
+# Controls, formats (bidi among them), surrogates, and line and paragraph separators.
+_INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def count(n: float) -> str:
+    """A number of rows: "12,345" below a million, then "4.1M", "10B", "2.5T"."""
+    if abs(round(n)) < 1_000_000:
+        return f"{round(n):,}"
+    return _scaled(n / 1e6, ("M", "B", "T")) or f"{n:.1e}"
+
+
+def size(n_bytes: float) -> str:
+    """A number of bytes, in powers of 1,000: "256 MB"."""
+    return _scaled(n_bytes, (" B", " kB", " MB", " GB", " TB", " PB")) or f"{n_bytes:.1e} B"
+
+
+def _scaled(n: float, units: Sequence[str]) -> str | None:
+    for unit in units:
+        if abs(n) < 999.5:
+            return f"{n:.{0 if abs(n) >= 100 else 1}f}".removesuffix(".0") + unit
+        n /= 1000
+    return None
+
+
+def counted(n: float, noun: str) -> str:
+    """A number with its noun: "1 row", "4.1M rows"."""
+    return f"{count(n)} {noun}{'' if round(n) == 1 else 's'}"
+
+
+def factor(ratio: float) -> str:
+    """A ratio: "0.98×", "2.4×", "64×"."""
+    return f"{ratio:,.{2 if ratio < 1 else 1 if ratio < 10 else 0}f}×"
+
+
+def key_text(columns: Sequence[str], values: Sequence[object]) -> str:
+    """A key by its columns and values: `customer_id = null`, `(city, day) = ("Oslo", 3)`."""
+    names = ", ".join(clip(safe(name), _KEY_WIDTH) for name in columns) or "key"
+    shown = ", ".join(map(_value_text, values))
+    return f"{names} = {shown}" if len(values) == 1 else f"({names}) = ({shown})"
+
+
+def _value_text(value: object) -> str:
+    if isinstance(value, str):
+        value = json.dumps(value, ensure_ascii=False)
+    elif value is None or isinstance(value, bool):
+        value = json.dumps(value)
+    return clip(safe(value), _KEY_WIDTH)
+
+
+def safe(text: object) -> str:
+    """`text` with its control and bidi characters written out, so that a terminal shows them."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE else char
+        for char in str(text)
+    )
+
+
+def width(text: str) -> int:
+    """The columns that `text` takes in a terminal."""
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )
+
+
+def clip(text: str, most: int) -> str:
+    """`text` in at most `most` columns. The middle goes, since names often differ at the end."""
+    if width(text) <= most:
+        return text
+    head, tail = text[: most // 2], text[-((most - 1) // 2) :]
+    while width(head) + width(tail) >= most:
+        head, tail = (head[:-1], tail) if width(head) > width(tail) else (head, tail[1:])
+    return f"{head}…{tail}"
