@@ -15,8 +15,6 @@ from mpcflow.core.tables import BATCH_ROWS, take
 
 # Row numbers, with -1 for a row of nulls. None is every row, in order.
 Picked = np.ndarray | None
-# Above this, a column's chunks may not fit in one array.
-_COMPACT_BYTES = 1 << 30
 
 
 def pick(table: pa.Table, rows: Picked) -> pa.Table:
@@ -24,17 +22,6 @@ def pick(table: pa.Table, rows: Picked) -> pa.Table:
     if rows is None:
         return table
     return take(table, rows, rows < 0 if rows.min() < 0 else None)
-
-
-def compact(table: pa.Table) -> pa.Table:
-    """The table in one chunk where it fits: Arrow would join the chunks anew for every take."""
-    columns = [
-        column.combine_chunks()
-        if column.num_chunks > 1 and column.get_total_buffer_size() < _COMPACT_BYTES
-        else column
-        for column in table.columns
-    ]
-    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 class JoinIndex:

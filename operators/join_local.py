@@ -15,9 +15,9 @@ from mpcflow.core.grouping import null_keys
 from mpcflow.core.kernel import UNPARTITIONED, Kernel, Needs, Part, Partitioning, carried
 from mpcflow.core.key_types import cast_keys
 from mpcflow.core.server import Server, once
-from mpcflow.core.tables import BATCH_ROWS, project, windows
-from mpcflow.operators.join_index import JoinIndex, Picked, compact, pick
-from mpcflow.operators.join_terms import LEFT, RIGHT, Terms
+from mpcflow.core.tables import BATCH_ROWS, compact, project, windows
+from mpcflow.operators.join_index import JoinIndex, Picked, pick
+from mpcflow.operators.join_terms import LEFT, RIGHT, Terms, names_from
 
 
 class LocalJoin(Kernel):
@@ -41,17 +41,14 @@ class LocalJoin(Kernel):
         terms = self._terms
         origins = {name: origin for name, origin in terms.origins.items() if name in wanted}
         terms = replace(terms, origins=origins, result=project(terms.result, origins))
-        needs = [{*terms.on[side], *self._names(terms, side)} for side in (LEFT, RIGHT)]
+        needs = [{*terms.on[side], *names_from(terms.origins, side)} for side in (LEFT, RIGHT)]
         return LocalJoin(terms, self._broadcast), needs
-
-    @staticmethod
-    def _names(terms: Terms, side: int) -> dict[str, str]:
-        """The side's columns that are in the result, and their names there."""
-        return {old: new for new, origin in terms.origins.items() if (old := origin[side])}
 
     def partitioning(self, *inputs: Partitioning) -> Partitioning:
         terms = self._terms
-        left, right = (carried(inputs[side], self._names(terms, side)) for side in (LEFT, RIGHT))
+        left, right = (
+            carried(inputs[side], names_from(terms.origins, side)) for side in (LEFT, RIGHT)
+        )
         # An unmatched row has nulls for the other side's columns, wherever it lies.
         return (
             (left & right)

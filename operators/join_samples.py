@@ -12,13 +12,11 @@ there; `right` does so for each column.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.behaviour import Summarises
 from mpcflow.core.grouping import factorize, null_keys
 from mpcflow.core.kernel import Kernel, Local
 from mpcflow.core.key_types import cast_keys
@@ -26,6 +24,7 @@ from mpcflow.core.server import Server
 from mpcflow.core.tables import empty, take
 from mpcflow.operators.join_grids import Census, lay_out
 from mpcflow.operators.join_terms import LEFT, RIGHT, Terms
+from mpcflow.operators.summaries import summary
 
 # A server with n rows samples this many times √n: enough to see a key that is heavy only in the
 # output, and fewer in all than a server's share of the data once IN is over 18·p³.
@@ -51,24 +50,10 @@ def sample_rows(server: Server, held: int, rows: int) -> tuple[np.ndarray, np.nd
     return picked, weights
 
 
-def summarising(
-    name: str, summarise: Callable[..., pa.Table], schema: pa.Schema, reads: Sequence[str]
-) -> Kernel:
-    """The kernel of `summarise(server, sample, rows)`."""
-    whole = partial(_summarise_whole, summarise)
-    return Local(name, whole, schema, behaviour=Summarises(summarise), needs=[reads])
-
-
-def _summarise_whole(
-    summarise: Callable[..., pa.Table], server: Server, part: pa.Table
-) -> pa.Table:
-    return summarise(server, part, part.num_rows)
-
-
 def key_sampler(terms: Terms, side: int, keys: pa.Schema) -> Kernel:
     """Samples the keys of one side, in the types of `keys`."""
     schema = pa.schema([*keys, *_ABOUT])
-    return summarising("sample", partial(_sample, terms, side, schema), schema, terms.on[side])
+    return summary("sample", partial(_sample, terms, side, schema), schema, terms.on[side])
 
 
 def _sample(

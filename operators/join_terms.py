@@ -161,3 +161,8 @@ def origins_of(
             )
         origins[renamed] = (None, name)
     return origins
+
+
+def names_from(origins: Origins, side: int) -> dict[str, str]:
+    """The side's columns that are in the result, and their names there."""
+    return {old: new for new, origin in origins.items() if (old := origin[side]) is not None}

@@ -104,14 +104,7 @@ def _may_hold_nulls(array: pa.Array) -> bool:
 
 
 def _flat_columns(keys: pa.Table) -> list[pa.Array]:
-    return [_flat(column) for column in keys.columns]
-
-
-def _flat(column: pa.ChunkedArray) -> pa.Array:
-    if column.num_chunks == 1:
-        return buffers.decoded(column.chunk(0))
-    chunks = column.chunks or [pa.nulls(0, column.type)]
-    return pa.concat_arrays([buffers.widened(chunk) for chunk in chunks])
+    return [buffers.flat(column) for column in keys.columns]
 
 
 def _rows(columns: list[pa.Array], rows: np.ndarray) -> pa.Table:

@@ -55,6 +55,14 @@ def widened(array: pa.Array) -> pa.Array:
     return array.cast(_LARGE[array.type]) if array.type in _LARGE else array
 
 
+def flat(column: pa.ChunkedArray) -> pa.Array:
+    """The column as one `decoded` array."""
+    if column.num_chunks == 1:
+        return decoded(column.chunk(0))
+    chunks = column.chunks or [pa.nulls(0, column.type)]
+    return pa.concat_arrays([widened(chunk) for chunk in chunks])
+
+
 def is_nested_list(kind: pa.DataType) -> bool:
     """Whether the type is a list, of any layout."""
     layouts = pa.ListType | pa.LargeListType | pa.FixedSizeListType
