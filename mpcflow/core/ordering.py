@@ -12,8 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError, column_names, require_choice
-from mpcflow.core.grouping import _flat as flat
-from mpcflow.core.key_buffers import integers
+from mpcflow.core.key_buffers import flat, integers
 from mpcflow.core.key_types import comparable
 from mpcflow.core.ordering_levels import Level, Words, value_levels
 from mpcflow.core.tables import take
