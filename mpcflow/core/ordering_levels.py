@@ -44,10 +44,9 @@ class Text:
     """A level of strings, compared byte by byte. Its methods are those of `Words`."""
 
     def __init__(self, array: pa.Array, flip: int) -> None:
-        array = array.cast(_BYTES)
-        _, offsets, data = (array := array.fill_null(b"") if array.null_count else array).buffers()
-        ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        self._text = buffers.read_only(ends), buffers.read_only(np.frombuffer(data or b"", "u1"))
+        if array.null_count:
+            array = array.cast(_BYTES).fill_null(b"")
+        self._text = buffers.byte_strings(array)
         self._flip = flip
 
     def sort(self, keys: np.ndarray, rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
@@ -64,15 +63,17 @@ class Text:
 
     def narrow(self, splitters: Level, low: np.ndarray, high: np.ndarray) -> None:
         assert isinstance(splitters, Text)
-        prefix = loops.common_prefix(*splitters._text)
-        self._leading(prefix).narrow(splitters._leading(prefix), low, high)
+        offsets, data = splitters._text
+        prefix = data, offsets[0], loops.common_prefix(offsets, data)
+        own, theirs = (
+            Words(loops.leading_words(*level._text, self._flip, *prefix))
+            for level in (self, splitters)
+        )
+        own.narrow(theirs, low, high)
         loops.narrow_text(*self._text, *splitters._text, self._flip, low, high)
 
     def least(self, codes: np.ndarray, groups: int, rows: np.ndarray) -> np.ndarray:
         return loops.least_text(*self._text, self._flip, codes, groups, rows)
-
-    def _leading(self, prefix: np.ndarray) -> Words:
-        return Words(loops.leading_words(*self._text, self._flip, prefix))
 
 
 Level = Words | Text

@@ -2,7 +2,7 @@
 
 A sort in progress is `rows`, a permutation, and `runs`, the stretches of it that are still tied:
 each is (start, end, bytes of text known to be equal). `keys[i]` is the next word of `rows[i]`.
-Text is Arrow's `offsets` and `data`. `flip` is -1 to reverse the order, else 0.
+Text is `offsets` and `data`, from `key_buffers.byte_strings`. `flip` is -1 to reverse the order.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from mpcflow.core.jit import compiled
 _SHORT_RUN = 24  # an insertion sort is quicker up to here
 _TEXT_BYTES = 7  # in a word; its last byte tells how many are real, or that more follow
 _SIGN = -(1 << 63)
+_BLOCK = 256
 
 
 @compiled
@@ -42,10 +43,11 @@ def load_text(
             if common == 0:
                 break
             at = offsets[rows[i]] + depth
-            common = _shared(data, first, data, at, min(common, offsets[rows[i] + 1] - at))
+            common = _shared(data, first, at, min(common, offsets[rows[i] + 1] - at))
         depth += common
         for i in range(start, end):
-            keys[i] = _word(data, offsets[rows[i]] + depth, offsets[rows[i] + 1]) ^ flip
+            at = offsets[rows[i]] + depth
+            keys[i] = _word(_eight(data, at), offsets[rows[i] + 1] - at) ^ flip
         runs[run, 2] = depth + _TEXT_BYTES
 
 
@@ -55,44 +57,43 @@ def text_goes_on(keys: np.ndarray, flip: int) -> np.ndarray:
 
 
 @compiled
-def _eight(data: np.ndarray, at: int) -> int:
-    # Unsigned indices spare the test for negative ones, so this becomes one load.
-    word = 0
-    for i in range(8):
-        word = word << 8 | np.int64(data[np.uint64(at) + np.uint64(i)])
+def _eight(data: np.ndarray, at: int) -> np.uint64:
+    """The eight bytes from `at` on, the first highest. Past the buffer's end they are anything."""
+    start = min(at, len(data) - 1)
+    word = data[np.uint64(start)] >> np.uint64(8 * (at - start) & 63)
+    for shift, mask in ((8, 0x00FF00FF00FF00FF), (16, 0x0000FFFF0000FFFF), (32, 0xFFFFFFFF)):
+        low = np.uint64(mask)
+        word = (word & low) << np.uint64(shift) | word >> np.uint64(shift) & low
     return word
 
 
 @compiled
-def _word(data: np.ndarray, at: int, end: int) -> int:
-    size = min(end - at, _TEXT_BYTES)
-    if at + 8 <= len(data):
-        word = _eight(data, at) & (-256 << 8 * (_TEXT_BYTES - size)) if size else 0
-    else:
-        word = 0
-        for i in range(size):
-            word |= np.int64(data[at + i]) << 56 - 8 * i
-    return (word | min(end - at, _TEXT_BYTES + 1)) ^ _SIGN
+def _word(eight: np.uint64, size: int) -> int:
+    """The key of a text of `size` bytes that starts with `eight`."""
+    text = np.int64(eight & ~(~np.uint64(0) >> np.uint64(8 * min(size, _TEXT_BYTES))))
+    return (text | min(size, _TEXT_BYTES + 1)) ^ _SIGN
 
 
 @compiled
-def _shared(left: np.ndarray, i: int, right: np.ndarray, j: int, most: int) -> int:
-    """The length of the common prefix, up to `most`."""
+def _shared(data: np.ndarray, i: int, j: int, most: int) -> int:
+    """The length of two texts' common prefix, up to `most`."""
     size = 0
-    while size + 8 <= most and _eight(left, i + size) == _eight(right, j + size):
+    differ = _eight(data, i) ^ _eight(data, j)
+    while not differ and size + 8 < most:
         size += 8
-    while size < most and left[np.uint64(i + size)] == right[np.uint64(j + size)]:
-        size += 1
-    return size
+        differ = _eight(data, i + size) ^ _eight(data, j + size)
+    for shift in range(0, 64, 8):
+        size += differ >> np.uint64(shift) == 0
+    return min(size, most)
 
 
 @compiled
 def _compare(left: np.ndarray, i: int, i_end: int, right: np.ndarray, j: int, j_end: int) -> int:
-    most = min(i_end - i, j_end - j)
-    size = _shared(left, i, right, j, most)
-    if size == most:
-        return (i_end - i) - (j_end - j)
-    return np.int64(left[i + size]) - np.int64(right[j + size])
+    a, b = _word(_eight(left, i), i_end - i), _word(_eight(right, j), j_end - j)
+    while a == b and i_end - i > _TEXT_BYTES:
+        i, j = i + _TEXT_BYTES, j + _TEXT_BYTES
+        a, b = _word(_eight(left, i), i_end - i), _word(_eight(right, j), j_end - j)
+    return np.int64(a > b) - np.int64(a < b)
 
 
 @compiled
@@ -211,54 +212,60 @@ def ties(keys: np.ndarray, runs: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _at_or_before(splitters: np.ndarray, low: int, high: int, word: int) -> int:
-    """Where `word` goes in splitters[low:high], after its equals. No branch hangs on the data."""
-    size = high - low
-    while size > 1:
-        half = size >> 1
-        low += half & -np.int64(splitters[np.uint64(low + half - 1)] <= word)
-        size -= half
-    return low + (splitters[np.uint64(low)] <= word)
-
-
-@compiled
 def narrow_words(
     words: np.ndarray, splitters: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> None:
-    """Shrink each row's splitters[low:high] to those equal to it, or to its place among them."""
-    for row in range(len(words)):
-        start, word = np.int64(low[row]), words[row]
-        if start < high[row]:
-            end = _at_or_before(splitters, start, np.int64(high[row]), word)
-            tied = end > start and splitters[end - 1] == word
-            if not tied:
-                low[row] = end
-            elif splitters[start] < word:
-                low[row] = _at_or_before(splitters, start, end, word - 1)
-            high[row] = end
+    """Shrink each row's splitters[low:high] to those equal to it, or to its place among them.
+
+    A block of rows takes each step of the binary search together, so no branch hangs on the data.
+    """
+    # By place: the splitter before it, and where its equals start. Probes may pass the end.
+    before = np.zeros(2 * len(splitters) + 1, np.int64)
+    equal_from = np.zeros(len(splitters) + 1, np.int64)
+    for i in range(len(splitters)):
+        before[i + 1] = splitters[i]
+        equal_from[i + 1] = equal_from[i] if splitters[i] == before[i] else i
+    places = np.empty(_BLOCK, np.int64)
+    for start in range(0, len(words), _BLOCK):
+        block = words[start : start + _BLOCK]
+        lows, highs = low[start : start + _BLOCK], high[start : start + _BLOCK]
+        widths = 0
+        for i in range(len(block)):
+            places[i] = lows[i]
+            widths |= highs[i] - lows[i]
+        if not widths:
+            continue
+        for bit in range(_bits(np.uint64(widths)) - 1, -1, -1):
+            for i in range(len(block)):
+                probe = places[i] + (1 << bit)
+                passed = (before[np.uint64(probe)] <= block[i]) & (probe <= highs[i])
+                places[i] += np.int64(passed) << bit
+        for i in range(len(block)):
+            place = np.uint64(places[i])
+            equals = (places[i] - equal_from[place]) * (before[place] == block[i])
+            lows[i], highs[i] = max(lows[i], places[i] - equals), places[i]
 
 
 @compiled
-def common_prefix(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
-    """The bytes that all the texts start with."""
+def common_prefix(offsets: np.ndarray, data: np.ndarray) -> int:
+    """How many bytes all the texts start with."""
     size = offsets[1] - offsets[0]
     for row in range(1, len(offsets) - 1):
-        most = min(size, offsets[row + 1] - offsets[row])
-        size = _shared(data, offsets[0], data, offsets[row], most)
-    return data[offsets[0] : offsets[0] + size]
+        size = _shared(data, offsets[0], offsets[row], min(size, offsets[row + 1] - offsets[row]))
+    return size
 
 
 @compiled
 def leading_words(
-    offsets: np.ndarray, data: np.ndarray, flip: int, prefix: np.ndarray
+    offsets: np.ndarray, data: np.ndarray, flip: int, prefix: np.ndarray, start: int, size: int
 ) -> np.ndarray:
-    """A word for each text that never contradicts their order: the bytes after `prefix`."""
+    """Words that never contradict the texts' order: what follows `size` bytes of `prefix`."""
     words = np.empty(len(offsets) - 1, np.int64)
     for row in range(len(words)):
         at, end = offsets[row], offsets[row + 1]
-        side = _compare(data, at, min(end, at + len(prefix)), prefix, np.int64(0), len(prefix))
+        side = _compare(data, at, min(end, at + size), prefix, start, start + size)
         if side == 0:
-            words[row] = _word(data, at + len(prefix), end) ^ flip
+            words[row] = _word(_eight(data, at + size), end - at - size) ^ flip
         else:
             words[row] = (_SIGN if side < 0 else ~_SIGN) ^ flip
     return words
