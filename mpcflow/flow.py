@@ -84,7 +84,9 @@ class Flow(Handle):
         inputs = tuple(node_of(flow, "shuffle") for flow in (self, *others, *waits))
         name = "shuffle" if name is None else str(name)
         return Flow(
-            Shuffle(router=router, name=name, control=bool(control), waits=len(waits), inputs=inputs)
+            Shuffle(
+                router=router, name=name, control=bool(control), waits=len(waits), inputs=inputs
+            )
         )
 
     def iterate(
@@ -174,9 +176,7 @@ class Flow(Handle):
         """One row of aggregates over all rows, each given as `name=(column, function)`."""
         return aggregate.aggregate(self, (), aggregates)
 
-    def distinct(
-        self, *columns: str, keep: str = "first", order_by: Columns | None = None
-    ) -> Flow:
+    def distinct(self, *columns: str, keep: str = "first", order_by: Columns | None = None) -> Flow:
         """One whole row for each value of `columns` (of all, if none): the first or the last."""
         return distinct.distinct(self, columns, keep=keep, order_by=order_by)
 
@@ -211,7 +211,7 @@ class Flow(Handle):
         `model` is "stateful" or "stateless"; `predict` is "scan", "sample" or "metadata".
         `budget` is the most that a server may receive in a round: rows, or a size like "256MB".
         """
-        from mpcflow.planner import make_plan
+        from mpcflow.plan import make_plan
 
         return make_plan(self._node, p, model, predict, budget, seed, client)
 

@@ -69,7 +69,9 @@ def assert_same_rows(got, expected, *, ordered=False):
 
 def _plain(value):
     if isinstance(value, float):
-        return "NaN" if math.isnan(value) else value if value.is_integer() else float(f"{value:.9g}")
+        return (
+            "NaN" if math.isnan(value) else value if value.is_integer() else float(f"{value:.9g}")
+        )
     if isinstance(value, dict):
         return tuple(_plain(item) for item in value.values())
     if isinstance(value, list | tuple):

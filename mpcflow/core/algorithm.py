@@ -105,9 +105,7 @@ def only(offer: Handle | Algorithm | Alternatives) -> Alternatives:
     return offer
 
 
-def expand(
-    name: str, build: Callable[..., H | Algorithm | Alternatives], first: H, *rest: H
-) -> H:
+def expand(name: str, build: Callable[..., H | Algorithm | Alternatives], first: H, *rest: H) -> H:
     """The operator `name`: at plan time, `build(setting, first, *rest)` gives its flow.
 
     `build` may read its inputs' schemas, and raises if they do not fit. It is called more than

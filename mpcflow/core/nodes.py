@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -100,7 +101,13 @@ class Choice(Node):
 
     def offers(self, setting: Setting) -> Alternatives:
         """The flows on offer in this setting."""
-        return self.build(setting, *self.inputs)
+        if self.trusted:
+            return self.build(setting, *self.inputs)
+        # A user's build may open files, and knows of nothing but p: once for each is enough.
+        key = f"offers {setting.p}"
+        if key not in self.memo:
+            self.memo[key] = self.build(setting, *self.inputs)
+        return self.memo[key]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,6 +119,12 @@ class Loop(Node):
 
     state: Slot
     max_turns: int
+
+
+def derived_step(step: int, *salt: object) -> int:
+    """A step number of its own for a node that comes from `step`, the same in every process."""
+    digest = hashlib.blake2b(repr((step, salt)).encode(), digest_size=7).digest()
+    return int.from_bytes(digest)
 
 
 def upstream(

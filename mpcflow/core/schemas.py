@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mpcflow.core.algorithm import Setting, node_of
 from mpcflow.core.kernel import Part
-from mpcflow.core.nodes import Choice, Loop, Map, Node, Shuffle, Slot, Source
+from mpcflow.core.nodes import Choice, Loop, Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.core.routers import Traits, check_inputs, traits
 from mpcflow.core.server import Server
 from mpcflow.core.tables import conform, empty, project, windows
@@ -34,6 +34,17 @@ def known_without_trial(node: Node) -> bool:
 def traits_of(stage: Shuffle, p: int) -> Traits:
     """What may be assumed about the stage's router."""
     return traits(stage.router, schema_of(stage.data), p)
+
+
+def sources_of(root: Node, p: int) -> list[Source]:
+    """The sources of a flow, also those that only a function given to `defer` knows of."""
+
+    def inputs(node: Node) -> Sequence[Node]:
+        if isinstance(node, Choice) and not node.trusted:
+            return [node_of(each.flow) for each in node.offers(Setting(p)).algorithms]
+        return node.inputs
+
+    return [node for node in upstream([root], inputs) if isinstance(node, Source)]
 
 
 def _resolve(root: Node, key: str, compute: Callable[[Node], Any]) -> Any:
@@ -67,7 +78,7 @@ def _on_one_server(choice: Choice) -> Node:
 
 def state_slot(first: Node) -> Slot:
     """The slot for a loop's state, which a trial fills with the rows of the `first` state."""
-    slot = Slot(schema=schema_of(first))
+    slot = Slot(schema=pa.schema(field.with_nullable(True) for field in schema_of(first)))
     slot.memo["first"] = first
     return slot
 

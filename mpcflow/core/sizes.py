@@ -46,21 +46,37 @@ def row_bytes(table: pa.Table) -> int | np.ndarray:
 
 def table_bytes(table: pa.Table) -> int:
     """The bytes of all rows."""
-    total = 0
+    return sum(map(column_bytes, table.columns))
+
+
+def column_bytes(column: pa.ChunkedArray) -> int:
+    """The bytes of one column."""
+    width = fixed_width(column.type)
+    if width is not None:
+        return width * len(column)
+    return sum(int(_bytes_before(chunk, np.array([len(chunk)]))[0]) for chunk in column.chunks)
+
+
+def bytes_between(table: pa.Table, cuts: np.ndarray) -> np.ndarray:
+    """The bytes of the rows from each of the ascending `cuts` up to the next."""
+    before = np.zeros(len(cuts), np.int64)
     for column in table.columns:
         width = fixed_width(column.type)
-        if width is None:
-            total += sum(_array_bytes(chunk) for chunk in column.chunks if len(chunk))
-        else:
-            total += width * len(column)
-    return total
+        if width is not None:
+            before += width * cuts
+            continue
+        start = 0
+        for chunk in column.chunks:
+            before += _bytes_before(chunk, np.clip(cuts - start, 0, len(chunk)))
+            start += len(chunk)
+    return np.diff(before)
 
 
-def _array_bytes(array: pa.Array) -> int:
-    if array.type in _TEXT[:2] and not array.null_count:
-        ends = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
-        return int(ends[-1] - ends[0]) + _LENGTH_BYTES * len(array)
-    return int(_value_bytes(array).sum())
+def _bytes_before(array: pa.Array, rows: np.ndarray) -> np.ndarray:
+    if array.type in _TEXT[:2] and len(array) and not array.null_count:
+        offsets = np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+        return offsets[rows] - offsets[0] + _LENGTH_BYTES * rows
+    return np.concatenate([[0], np.cumsum(_value_bytes(array))])[rows]
 
 
 def _value_bytes(array: pa.Array) -> np.ndarray:
@@ -94,7 +110,9 @@ def _union_bytes(array: pa.UnionArray) -> np.ndarray:
     buffers, rows = array.buffers(), len(array)
     codes = np.frombuffer(buffers[1], np.int8, rows, array.offset)
     dense = array.type.mode == "dense"
-    places = np.frombuffer(buffers[2], np.int32, rows, 4 * array.offset) if dense else np.arange(rows)
+    places = (
+        np.frombuffer(buffers[2], np.int32, rows, 4 * array.offset) if dense else np.arange(rows)
+    )
     sizes = np.zeros(rows, np.int64)
     for i, code in enumerate(array.type.type_codes):
         sizes[codes == code] = _value_bytes(array.field(i))[places[codes == code]]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 # The rows in a batch that a kernel yields when its output may be larger than memory.
 BATCH_ROWS = 1 << 18
@@ -26,6 +27,16 @@ def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
     if len(filled) > 1:
         return pa.concat_tables(filled)
     return (filled or tables or [empty(schema)])[0]
+
+
+def compact(table: pa.Table) -> pa.Table:
+    """`table` in one chunk where that can be had cheaply: many servers are about to read it."""
+    if table.get_total_buffer_size() > _ARRAY_BYTES:
+        return table
+    try:
+        return table.combine_chunks()
+    except pa.ArrowException:  # dictionaries that do not fit one index type
+        return table
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -72,9 +83,36 @@ def take(table: pa.Table, rows: np.ndarray, missing: np.ndarray | None = None) -
 
 
 def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
-    if pa.types.is_primitive(column.type) or column.get_total_buffer_size() < _ARRAY_BYTES:
-        return _take_in_halves(column, indices)
-    return _take_by_chunk(column, indices)
+    kind = column.type
+    if pa.types.is_primitive(kind):
+        return column.take(indices)
+    if (plain := _without_views(kind)) != kind:  # Arrow cannot take from views
+        return _take_column(column.cast(plain), indices).cast(kind)
+    if pa.types.is_run_end_encoded(kind):
+        taken = _take_column(pc.run_end_decode(column), indices)
+        return pc.run_end_encode(taken, run_end_type=kind.run_end_type)
+    if column.get_total_buffer_size() >= _ARRAY_BYTES:
+        return _take_by_chunk(column, indices)
+    return _take_in_halves(column, indices)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    def field(old: pa.Field) -> pa.Field:
+        return old.with_type(_without_views(old.type))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(field, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(field(kind.key_field), field(kind.item_field), kind.keys_sorted)
+    if pa.types.is_list(kind):
+        return pa.list_(field(kind.value_field))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(field(kind.value_field))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(field(kind.value_field), kind.list_size)
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _take_in_halves(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:

@@ -1,0 +1,1 @@
+"""From a flow's nodes to rounds of stages."""

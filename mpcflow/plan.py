@@ -1,0 +1,240 @@
+"""Plan: a flow compiled for `p` servers, with each stage's load predicted."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from mpcflow.analysis.figures import Json, figures
+from mpcflow.analysis.totals import peak
+from mpcflow.compiler.program import Program
+from mpcflow.core.budget import Budget
+from mpcflow.core.errors import BudgetExceeded, MpcflowError, require_choice, whole_number
+from mpcflow.core.functions import TypeLearned
+from mpcflow.core.limits import MAX_SERVERS
+from mpcflow.core.nodes import Node
+from mpcflow.core.schemas import sources_of, traits_of
+from mpcflow.io.writer import Destination
+from mpcflow.planning.advice import advise, second_look
+from mpcflow.planning.budgeting import (
+    exceeds,
+    measured_overload,
+    predicted_overload,
+    refusal,
+    small_p_that_fits,
+)
+from mpcflow.planning.drafts import Draft, Planner, loads_by_round, source_bytes
+from mpcflow.planning.notes import inequality_notes, plan_notes
+from mpcflow.report.views import Figures, Report
+from mpcflow.report.wording import counted, size
+from mpcflow.run import KeptRun, Run, WrittenRun
+from mpcflow.runtime.collectors import Hold, Write, require_broadcast_fits, require_result_fits
+from mpcflow.runtime.executors import executor_for
+from mpcflow.runtime.failures import Overloaded
+from mpcflow.runtime.graph import Held, Site
+from mpcflow.runtime.ledger import Ledger
+from mpcflow.runtime.results import Result, payloads
+from mpcflow.runtime.runner import Runner
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+FORMAT = 1
+
+
+class Plan(Figures):
+    """The rounds and stages of a flow, and their predicted loads. `Flow.plan` makes one."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        draft: Draft,
+        budget: Budget | None,
+        client: Client | None,
+        heading: Json,
+    ) -> None:
+        self._planner, self._draft = planner, draft
+        self._budget, self._client, self._heading = budget, client, heading
+
+    @property
+    def p(self) -> int:
+        """The number of servers."""
+        return self._draft.p
+
+    def to_dict(self) -> Json:
+        """The plan as JSON values. Every `measured` is None."""
+        return self._figures(None)
+
+    def run(self, client: Client | None = None) -> Run:
+        """Run on `client`, else on the plan's or the current one, else on threads."""
+        site = self._site(client)
+        most = site.executor.resources.most_bytes
+        if (
+            predicted := self._draft.forecast.output
+        ).basis == "exact" and predicted.bytes is not None:
+            shared = site.executor.shares_memory
+            require_result_fits(predicted.bytes.sum() if shared else predicted.bytes.max(), most)
+
+        def keep(program: Program) -> tuple[Held, Ledger]:
+            return self._submit(site, program, Hold(program.schema, most, True, self._budget))
+
+        program, (held, ledger) = self._learning_types(keep)
+        assert ledger.result is not None
+        result = Result(site, held, program.schema, ledger.result, program.partitioning)
+        return KeptRun(self._report(ledger), result)
+
+    def write_parquet(
+        self,
+        folder: Any,
+        *,
+        partition_by: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+    ) -> Run:
+        """Run, and stream the result into `folder`: a file for each server that has rows.
+
+        The files appear when all are complete. A folder with files in it is refused, unless
+        `overwrite` is true. `partition_by` writes hive-style sub-folders.
+        """
+        site = self._site(client)
+
+        def write(program: Program) -> Ledger:
+            destination = Destination(
+                folder,
+                program.schema,
+                self.p,
+                partition_by=partition_by,
+                overwrite=overwrite,
+                storage_options=storage_options,
+            )
+            try:
+                held, ledger = self._submit(site, program, Write(destination.writer, self._budget))
+                destination.commit(
+                    [file for each in payloads(site.executor, held) for file in each]
+                )
+            except BaseException:
+                destination.abort()
+                raise
+            return ledger
+
+        program, ledger = self._learning_types(write)
+        assert ledger.result is not None
+        rows = None if partition_by else ledger.result.rows
+        return WrittenRun(self._report(ledger), folder, storage_options, program.schema, rows)
+
+    def _site(self, client: Client | None) -> Site:
+        executor = executor_for(self._client if client is None else client)
+        for stage in self._draft.program.outline.stages:
+            load = self._draft.forecast.stages[stage.name]
+            if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
+                most = executor.resources.most_bytes
+                require_broadcast_fits(f'stage "{stage.name}"', load.bytes[0], most)
+        return self._planner.site(self.p, self._draft.bytes, executor)
+
+    def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
+        """Run, and start again whenever a column that was all null shows its type."""
+        program = self._draft.program
+        while True:
+            try:
+                return program, attempt(program)
+            except TypeLearned as lesson:
+                self._planner.learn(lesson)
+                program, _ = self._planner.compile(self.p, "metadata", program.record.picks)
+
+    def _submit(self, site: Site, program: Program, finish: Any) -> tuple[Held, Ledger]:
+        runner = Runner(site, self._budget)
+        try:
+            return runner.run(program, finish), runner.ledger
+        except Overloaded as found:
+            over = measured_overload(self._draft, found)
+        assert self._budget is not None
+        self._planner.executor = site.executor
+        mode = second_look(self._draft, "scan")
+        try:
+            draft = self._planner.draft(self.p, mode, program.record.picks)
+            raise BudgetExceeded(refusal(self._planner, draft, self._budget, mode, over), self)
+        finally:
+            self._planner.forget()
+
+    def _report(self, ledger: Ledger) -> Report:
+        return Report(lambda: self._figures(ledger))
+
+    def _figures(self, ledger: Ledger | None) -> Json:
+        found = figures(self._draft.program, self._draft.forecast, self.p, ledger)
+        notes = [*plan_notes(self._draft), *inequality_notes(found)]
+        return copy.deepcopy(self._heading) | found | {"notes": notes}
+
+
+def make_plan(
+    root: Node,
+    p: int | None,
+    model: str,
+    predict: str,
+    budget: int | str | None,
+    seed: int,
+    client: Client | None,
+) -> Plan:
+    """What `Flow.plan` does."""
+    started = time.perf_counter()
+    require_choice(model, ("stateful", "stateless"), "model")
+    require_choice(predict, ("scan", "sample", "metadata"), "predict")
+    if p is not None and (p := whole_number(p, "p", least=1)) > MAX_SERVERS:
+        raise MpcflowError(f"p is {p:,}, but at most {MAX_SERVERS:,} servers are supported.")
+    limit = None if budget is None else Budget.of(budget)
+    planner = Planner(root, model == "stateless", whole_number(seed, "seed"), executor_for(client))
+    try:
+        draft, p_reason = _first_draft(planner, p, predict, limit)
+        heading = {
+            "format": FORMAT,
+            "p": draft.p,
+            "model": model,
+            "predict": predict,
+            "seed": planner.seed,
+            "p_reason": p_reason,
+            "budget": limit and asdict(limit),
+            "stateful": _stateful(planner, draft, predict) if model == "stateless" else None,
+            "advice": list(advise(planner, draft, predict)),
+        }
+        seconds = time.perf_counter() - started
+        heading["planning"] = {"rows_read": int(planner.rows_read), "seconds": seconds}
+        plan = Plan(planner, draft, limit, client, heading)
+        if limit and (over := predicted_overload(draft, limit)):
+            raise BudgetExceeded(
+                refusal(planner, draft, limit, second_look(draft, predict), over), plan
+            )
+        return plan
+    finally:
+        planner.forget()
+
+
+def _first_draft(
+    planner: Planner, p: int | None, mode: str, budget: Budget | None
+) -> tuple[Draft, str | None]:
+    """The draft for `p`; or for a `p` that suits the data, the cluster and the budget, and why."""
+    if p is not None:
+        return planner.draft(p, mode), None
+    resources = planner.executor.resources
+    data = source_bytes(sources_of(planner.root, resources.threads))
+    draft = planner.draft(resources.servers_for(data), mode)
+    if budget and exceeds(draft, budget):
+        if fitting := small_p_that_fits(planner, draft, budget, mode):
+            return fitting, "a small p that is predicted to fit the budget"
+    return draft, f"chosen for {size(data)} on {counted(resources.threads, 'thread')}"
+
+
+def _stateful(planner: Planner, draft: Draft, mode: str) -> Json:
+    """The stateful plan's figures, and the most that the stateless one may then need."""
+    outline = draft.stateful.outline
+    forecast = planner.analyzer(draft.p, mode).predict(outline.root, outline.stages)
+    rounds, load = len(outline.rounds), peak(loads_by_round(draft.stateful, forecast))
+    if load is None or forecast.input_rows is None:
+        return {"r": rounds, "L": load, "limit": None}
+    return {
+        "r": rounds,
+        "L": load,
+        "limit": -(-int(forecast.input_rows) // draft.p) + rounds * load,
+    }

@@ -1,0 +1,83 @@
+"""Advice on an overloaded operator. Each piece is checked by predicting the alternative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mpcflow.analysis.forecast import Forecast
+from mpcflow.analysis.totals import peak
+from mpcflow.compiler.lowering import Operator
+from mpcflow.compiler.program import Program
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.functions import TypeLearned
+from mpcflow.core.nodes import upstream
+from mpcflow.planning.drafts import Draft, Planner, loads_by_round
+from mpcflow.report.wording import count
+
+_OVERLOADED = 1.5  # times an even share
+_WORTH_SAYING = 1.25  # times less load
+_TRIFLE = 100  # rows
+# An input larger than this is not scanned again just for advice.
+_SCAN_AGAIN_ROWS = 4_000_000
+
+
+def second_look(draft: Draft, mode: str) -> str:
+    """The `predict` mode in which to try alternatives to `draft`."""
+    rows = sum(source.reader.estimated_rows for source in draft.program.sources)
+    return "sample" if mode == "scan" and rows > _SCAN_AGAIN_ROWS else mode
+
+
+def advise(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
+    """For each strategy that the user chose and that overloads a server, a better one, if any."""
+    if mode == "metadata":
+        return
+    for operator in draft.stateful.record.operators:
+        if operator.forced and operator.others and _looks_overloaded(draft, operator):
+            try:
+                yield from _better(planner, draft, operator, second_look(draft, mode))
+            except (MpcflowError, TypeLearned):  # then there is no alternative to vouch for
+                continue
+
+
+def _data_load(program: Program, forecast: Forecast, operator: Operator) -> int | None:
+    own = [s for s in program.outline.stages if s.step in operator.stages and not s.control]
+    return peak(loads_by_round(program, forecast, own))
+
+
+def _looks_overloaded(draft: Draft, operator: Operator) -> bool:
+    load = _data_load(draft.program, draft.forecast, operator)
+    inputs = sum(draft.forecast.step_rows.get(step, 0) for step in operator.inputs)
+    if load is None or load < _TRIFLE:
+        return False
+    result = draft.forecast.output.rows
+    lopsided = result is not None and result.max() > _OVERLOADED * result.mean() + load
+    return lopsided or load > _OVERLOADED * inputs / draft.p
+
+
+def _better(planner: Planner, draft: Draft, operator: Operator, mode: str) -> Iterator[str]:
+    def loads(strategy: str) -> tuple[int, int] | None:
+        """The operator's own L and its largest output. What follows it is not predicted."""
+        _, program = planner.compile(draft.p, mode, planner.repicked(draft, operator, strategy))
+        own = next(each for each in program.record.operators if each.step == operator.step)
+        stages = [stage for stage in program.outline.stages if stage.step in own.stages]
+        nodes = upstream([program.outline.root, *program.outline.stages])
+        root = next((node for node in nodes if node.step == own.output), None)
+        if root is None:
+            return None
+        forecast = planner.analyzer(draft.p, mode).predict(root, stages)
+        load, output = _data_load(program, forecast, own), peak([[forecast.output]])
+        return None if load is None or output is None else (load, output)
+
+    now = loads(operator.algorithm.strategy)
+    found = {strategy: each for strategy in operator.others if (each := loads(strategy))}
+    if now is None or not found:
+        return
+    strategy = min(found, key=lambda name: sum(found[name]))
+    load, output = found[strategy]
+    if sum(now) >= _WORTH_SAYING * (load + output) or (
+        now[0] >= _WORTH_SAYING * load and output <= _WORTH_SAYING * now[1]
+    ):
+        yield (
+            f'With strategy="{strategy}", the {operator.name}\'s L would be {count(load)} rows '
+            f"(now {count(now[0])}), and its largest output {count(output)} (now {count(now[1])})."
+        )

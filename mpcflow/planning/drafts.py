@@ -1,0 +1,129 @@
+"""Drafts: a flow compiled and predicted for one `p` and one choice of strategies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from mpcflow.analysis.analyzer import Analyzer
+from mpcflow.analysis.forecast import Forecast, Load
+from mpcflow.analysis.totals import summed
+from mpcflow.compiler.lowering import Lowering, Operator
+from mpcflow.compiler.program import Program, compile_flow, without_state
+from mpcflow.core.functions import TypeLearned
+from mpcflow.core.nodes import Node, Shuffle, Source
+from mpcflow.core.schemas import schema_of, sources_of
+from mpcflow.runtime.executors import Executor
+from mpcflow.runtime.graph import Site
+from mpcflow.runtime.layout import Layout
+from mpcflow.runtime.session import Session
+
+Picks = Mapping[int, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`program` is what would run. `stateful` is the same before any stateless rewrite."""
+
+    p: int
+    program: Program
+    stateful: Program
+    forecast: Forecast
+
+    def rounds(self, stages: Iterable[Shuffle] | None = None) -> list[list[Load]]:
+        """The predicted loads by round: of all stages, or only of those given."""
+        return loads_by_round(self.program, self.forecast, stages)
+
+    @property
+    def bytes(self) -> float:
+        """About the most that the servers have to deal with at once."""
+        rounds = (summed(loads, "bytes") for loads in self.rounds() if _is_firm(loads))
+        moved = (float(each.sum()) for each in rounds if each is not None)
+        return max(source_bytes(self.program.sources), *moved, 0)
+
+
+def _is_firm(loads: Sequence[Load]) -> bool:
+    return all(load.basis != "bound" for load in loads)
+
+
+def loads_by_round(
+    program: Program, forecast: Forecast, stages: Iterable[Shuffle] | None = None
+) -> list[list[Load]]:
+    """The loads that `forecast` gives for `stages` of `program` (all, if None), by round."""
+    names = forecast.stages.keys() if stages is None else {stage.name for stage in stages}
+    return [
+        [forecast.stages[stage.name] for stage in each.stages if stage.name in names]
+        for each in program.outline.rounds
+    ]
+
+
+def source_bytes(sources: Iterable[Source]) -> float:
+    """About how many bytes the columns of `sources` have."""
+    return sum(
+        source.reader.estimated_rows * source.reader.column_bytes(name)
+        for source in sources
+        for name in schema_of(source).names
+    )
+
+
+class Planner:
+    """Makes drafts of one flow. It remembers the types that the flow's functions have shown."""
+
+    def __init__(self, root: Node, stateless: bool, seed: int, executor: Executor) -> None:
+        self.root, self.seed, self.executor = root, seed, executor
+        self._stateless = stateless
+        self._learned: dict[int, pa.Schema] = {}
+        self._tried: Mapping[int, pa.Schema] = {}
+        self._analyzers: dict[tuple[int, str], Analyzer] = {}
+        self._rows_read = 0
+
+    @property
+    def rows_read(self) -> int:
+        return self._rows_read + sum(each.rows_read for each in self._analyzers.values())
+
+    def site(self, p: int, size: float, executor: Executor | None = None) -> Site:
+        executor = executor or self.executor
+        return Site(executor, p, self.seed, Layout.of(p, size, executor.resources))
+
+    def analyzer(self, p: int, mode: str) -> Analyzer:
+        """The analyzer for `p`, which keeps what it has read until `forget` is called."""
+        if (p, mode) not in self._analyzers:
+            session = Session(self.site(p, source_bytes(sources_of(self.root, p))))
+            self._analyzers[p, mode] = Analyzer(session, mode)
+        return self._analyzers[p, mode]
+
+    def forget(self) -> None:
+        """Let go of the samples that predicting has kept, here and on the cluster."""
+        self._rows_read = self.rows_read
+        self._analyzers.clear()
+
+    def learn(self, lesson: TypeLearned) -> None:
+        """Take note of a column's type. What was made without it no longer holds."""
+        self._learned[lesson.step] = lesson.schema
+        self._tried = {}
+        self.forget()
+
+    def compile(self, p: int, mode: str, picks: Picks) -> tuple[Program, Program]:
+        """The program to run, and the stateful one that it comes from."""
+        schemas = {**self._tried, **self._learned}
+        stateful = compile_flow(
+            self.root, Lowering(p, self.seed, self.analyzer(p, mode), picks, schemas)
+        )
+        return without_state(stateful) if self._stateless else stateful, stateful
+
+    def draft(self, p: int, mode: str, picks: Picks | None = None) -> Draft:
+        while True:
+            try:
+                program, stateful = self.compile(p, mode, picks or {})
+                outline = program.outline
+                forecast = self.analyzer(p, mode).predict(outline.root, outline.stages)
+                return Draft(p, program, stateful, forecast)
+            except TypeLearned as lesson:
+                self.learn(lesson)
+
+    def repicked(self, draft: Draft, operator: Operator, strategy: str) -> Picks:
+        """The draft's strategies, but `strategy` for `operator`. No function is tried again."""
+        self._tried = draft.stateful.record.schemas
+        return {**draft.stateful.record.picks, operator.step: (strategy, "")}

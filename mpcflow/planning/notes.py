@@ -1,0 +1,59 @@
+"""The sentences under a plan's figures: what the compiler did, and what the loads mean."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mpcflow.analysis.figures import Json
+from mpcflow.analysis.forecast import Load
+from mpcflow.compiler.program import Program
+from mpcflow.planning.drafts import Draft
+from mpcflow.report.wording import count, counted, key_text
+
+_OVERLOADED = 2  # times the mean
+
+
+def plan_notes(draft: Draft) -> Iterator[str]:
+    """What holds for the plan and for its runs alike."""
+    yield from _compiler_notes(draft.program)
+    for name, load in draft.forecast.stages.items():
+        yield from _key_notes(name, load, draft.p)
+
+
+def _compiler_notes(program: Program) -> Iterator[str]:
+    for stage in program.record.dropped:
+        yield f'Shuffle "{stage.name}" is dropped: the rows already lie by {stage.router!r}.'
+    for loop in program.loops:
+        how_many = "up to " if loop.done else ""
+        yield f"A loop runs {how_many}{counted(loop.max_turns, 'turn')}; the first is predicted."
+
+
+def _key_notes(name: str, load: Load, p: int) -> Iterator[str]:
+    if load.rows is None:
+        return
+    if (
+        load.distinct_keys
+        and load.distinct_keys < p
+        and (load.rows > 0).sum() <= load.distinct_keys
+    ):
+        yield (
+            f'Stage "{name}" has {counted(load.distinct_keys, "distinct key")}, so at most '
+            f"{load.distinct_keys} of the {count(p)} servers get data."
+        )
+    placed = [heavy for heavy in load.heavy_keys if heavy.server is not None]
+    top = max(placed, key=lambda heavy: heavy.rows, default=None)
+    if top is not None and top.rows > max(1, _OVERLOADED * load.rows.mean()):
+        yield (
+            f'In stage "{name}", no p brings L below the {counted(top.rows, "row")} of '
+            f"{key_text(load.key_columns, top.key)}: they all go to one server."
+        )
+
+
+def inequality_notes(figures: Json) -> Iterator[str]:
+    """Why C is below IN, if it is."""
+    totals, rows = figures["measured"] or figures["predicted"], figures["input"]["rows"]
+    if totals["r"] and None not in (rows, totals["C"]) and totals["C"] < rows:
+        yield (
+            "C is below IN because not all input is sent: a filter or a combiner shrinks it "
+            "first, or a broadcast lets it stay where it is."
+        )

@@ -1,0 +1,1 @@
+"""Running a compiled flow on Dask, and measuring it."""

@@ -1,0 +1,206 @@
+"""The executor for a Dask cluster, and the checks that keep a run from hanging on one."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import pickle
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+import dask
+from dask.utils import parse_timedelta
+from distributed import Client, Future, KilledWorker, get_worker
+from distributed.system import MEMORY_LIMIT
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.version import VERSION
+from mpcflow.runtime.executors import Executor, Key, Tick
+from mpcflow.runtime.feeds import Assignment
+from mpcflow.runtime.layout import Resources
+from mpcflow.runtime.meter import Output
+from mpcflow.runtime.pipeline import Pipeline
+
+_POLL_SECONDS = 1.0
+# The workers of each client that are known to have this version.
+_checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Sealed:
+    """A pipeline, pickled once. The scheduler passes it on without importing the user's code."""
+
+    pickled: bytes
+    version: str = VERSION
+
+    def run_on_worker(self, task: Assignment, values: Sequence[Any]) -> Output:
+        worker = get_worker()
+        _require_version(f"worker {worker.address}", VERSION, self.version)
+        try:
+            pipeline = pickle.loads(self.pickled)
+        except (ImportError, AttributeError) as error:
+            raise MpcflowError(
+                f"worker {worker.address} cannot load a function of the flow: {error}. Install "
+                "its module on the workers, or send it with client.upload_file()."
+            ) from error
+        return pipeline(task, values, str(worker.name))
+
+
+class Cluster(Executor):
+    """A `distributed.Client`, whose scheduler and workers have been checked."""
+
+    shares_memory = False
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        with self._worded():
+            workers = self._await_workers()
+            unchecked = sorted(workers.keys() - _checked.setdefault(client, set()))
+            if unchecked:
+                for address, version in client.run(_version_probe(), workers=unchecked).items():
+                    _require_version(f"worker {address}", version, VERSION)
+                _require_version(
+                    "the scheduler", client.run_on_scheduler(_version_probe()), VERSION
+                )
+                _checked[client].update(unchecked)
+        threads, limits = zip(*workers.values(), strict=True)
+        self.resources = Resources(
+            len(workers), sum(threads), min(m or MEMORY_LIMIT for m in limits)
+        )
+
+    @property
+    def has_p2p(self) -> bool:  # type: ignore[override]
+        try:
+            importlib.import_module("mpcflow.runtime.p2p")
+        except ImportError:
+            return False
+        return True
+
+    def seal(self, pipeline: Pipeline) -> Sealed:
+        try:
+            return Sealed(cloudpickle.dumps(pipeline))
+        except (pickle.PicklingError, TypeError) as error:
+            names = [each.kernel.name for each in pipeline.kernels if not each.kernel.trusted]
+            raise MpcflowError(
+                f"{' or '.join(map(repr, names)) or 'a router'} cannot be sent to the workers: "
+                f"{error}. Make locks, connections and open files inside the function."
+            ) from error
+
+    def refer(self, value: Any, tasks: dict[Key, Any]) -> Any:
+        if isinstance(value, Future) and value.client is self._client:
+            return value
+        return super().refer(value, tasks)
+
+    def run(
+        self, tasks: Mapping[Key, Any], fetch: Sequence[Key], keep: Sequence[Key], tick: Tick
+    ) -> tuple[dict[Key, Any], dict[Key, Any]]:
+        keys = [*fetch, *keep]
+        with self._worded():
+            futures = dict(zip(keys, self._client.get(tasks, keys, sync=False), strict=True))
+            try:
+                values = self._fetch({key: futures[key] for key in fetch}, tick)
+            except BaseException:  # Ctrl-C too: nothing more is started, and nothing is kept
+                with contextlib.suppress(Exception):
+                    self._client.cancel(list(futures.values()))
+                raise
+        return values, {key: futures[key] for key in keep}
+
+    def _fetch(self, futures: dict[Key, Future], tick: Tick) -> dict[Key, Any]:
+        """Wait for `futures`, but not for ever if the workers are gone. Fails at the first error."""
+        finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
+        for future in futures.values():
+            future.add_done_callback(lambda future: finished.put(future.key))
+        waiting = len(futures)
+        while waiting:
+            try:
+                key = finished.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                self._await_workers()
+                continue
+            if futures[key].status in ("error", "cancelled"):
+                futures[key].result()
+            waiting -= 1
+            tick(key)
+        return self._client.gather(futures)
+
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        with self._worded():
+            if any(handle.status != "finished" for handle in handles):
+                self._await_workers()
+            return self._client.gather(list(handles))
+
+    def _await_workers(self) -> dict[str, tuple[int, int]]:
+        """The threads and memory of each worker, as soon as there is one."""
+        patience = parse_timedelta(dask.config.get("mpcflow.worker-timeout", "10s"))
+        deadline = time.monotonic() + patience
+        while True:
+            if self._client.status != "running":
+                raise MpcflowError(
+                    f"the Dask client is {self._client.status}: it was shut, or has lost its "
+                    "scheduler. Connect a new Client, and run again."
+                )
+            workers = self._client.run_on_scheduler(
+                lambda dask_scheduler: {
+                    address: (worker.nthreads, worker.memory_limit)
+                    for address, worker in dask_scheduler.workers.items()
+                }
+            )
+            if workers:
+                return workers
+            if time.monotonic() > deadline:
+                address = self._client.scheduler.address
+                raise MpcflowError(
+                    f"the scheduler at {address} has had no workers for {patience:g} s. Start "
+                    f"some with `dask worker {address}`, or wait longer: "
+                    'dask.config.set({"mpcflow.worker-timeout": "5m"}).'
+                )
+            time.sleep(0.1)
+
+    @contextlib.contextmanager
+    def _worded(self) -> Iterator[None]:
+        try:
+            yield
+        except KilledWorker as error:
+            raise MpcflowError(
+                f"workers keep dying on task {error.task!r}, most often for want of memory. Look "
+                "at the plan for an overloaded server; raise p, or give the workers more memory."
+            ) from error
+        except CancelledError as error:
+            raise MpcflowError(
+                f"the cluster dropped the run's tasks ({error}). Check that the scheduler is up "
+                "and the client is open, and run again."
+            ) from error
+        except OSError as error:
+            if self._client.status == "running" and "Timed out" not in str(error):
+                raise
+            raise MpcflowError(
+                f"the Dask scheduler cannot be reached: {error}. Check that it is up."
+            ) from error
+
+
+def _version_probe() -> Callable[[], str | None]:
+    """A local function is pickled whole, so it also runs where mpcflow is missing."""
+
+    def probe() -> str | None:
+        try:
+            from mpcflow.core.version import VERSION
+        except ImportError:
+            return None
+        return VERSION
+
+    return probe
+
+
+def _require_version(who: str, found: str | None, wanted: str) -> None:
+    if found != wanted:
+        has = "cannot import mpcflow" if found is None else f"has mpcflow {found}"
+        raise MpcflowError(
+            f"{who} {has}, but the client has mpcflow {wanted}. "
+            "Install the same version there, and restart it."
+        )

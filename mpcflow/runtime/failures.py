@@ -1,0 +1,65 @@
+"""Wording an error from a kernel or a router: where it happened, and the original traceback."""
+
+from __future__ import annotations
+
+import pickle
+import traceback
+from pathlib import Path
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.functions import TypeLearned
+
+_ENGINE = tuple(str(Path(__file__).parents[1] / layer) for layer in ("core", "runtime"))
+
+
+class Overloaded(Exception):
+    """The run's own counts are over the budget. The planner words it as a BudgetExceeded.
+
+    `loads` holds, for each stage of the round (or None, for the result), what `server` would get.
+    `keys` are (stage, key, rows) that go there.
+    """
+
+    def __init__(
+        self,
+        server: int,
+        loads: dict[str | None, int],
+        keys: list[tuple[str, tuple[object, ...], int]],
+    ) -> None:
+        super().__init__(server, loads, keys)
+        self.server, self.loads, self.keys = server, loads, keys
+
+
+def located(error: Exception, where: str, server: int, step: int) -> Exception:
+    """`error` as it should reach the user. One that says where it happened is left alone."""
+    if isinstance(error, TypeLearned):
+        error.step = error.step or step
+        return error
+    if isinstance(error, Overloaded) or getattr(error, "_located", False):
+        return error
+    if isinstance(error, MpcflowError):
+        worded = MpcflowError(f"{where}, server {server}: {error}")
+    else:
+        worded = MpcflowError(
+            f"{where}, server {server}: {type(error).__name__}: {error}\n\n{_traceback(error)}"
+        )
+        worded.__cause__ = error if _can_travel(error) else None
+    worded.__suppress_context__ = True
+    worded.__dict__["_located"] = True
+    return worded
+
+
+def _traceback(error: Exception) -> str:
+    """The original traceback, from the first frame that is not the engine's."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_ENGINE):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _can_travel(error: Exception) -> bool:
+    """Whether the error survives the trip from a worker. If not, Dask would lose ours too."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,278 @@
+"""Steps as a Dask graph: a task for each step and group, and the exchanges between them."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from dask.task_spec import List, Task, TaskRef
+
+from mpcflow.core.budget import Budget
+from mpcflow.core.nodes import Node, Shuffle, Slot, Source
+from mpcflow.core.schemas import schema_of, traits_of
+from mpcflow.runtime.collectors import Hold, Send
+from mpcflow.runtime.executors import Executor, Key, run_task
+from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage, parcel_for
+from mpcflow.runtime.gate import check_budget
+from mpcflow.runtime.layout import Layout
+from mpcflow.runtime.pipeline import Apply, Collector, Pipeline
+from mpcflow.runtime.steps import Job, Step, cut
+
+
+@dataclass(frozen=True)
+class Held:
+    """Rows on the cluster: for each group, a task's result and the stamp that it had."""
+
+    name: str
+    outputs: Sequence[Any]
+    stamps: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how graphs run: the same for every segment of a run."""
+
+    executor: Executor
+    p: int
+    seed: int
+    layout: Layout
+
+
+class Graph:
+    """The tasks that do `jobs`. Rounds are numbered from `rounds_before` + 1 in their names."""
+
+    def __init__(
+        self,
+        site: Site,
+        jobs: Sequence[Job],
+        slots: Mapping[Slot, Held],
+        *,
+        budget: Budget | None = None,
+        rounds_before: int = 0,
+    ) -> None:
+        self._site, self._slots, self._budget = site, slots, budget
+        self._rounds_before = rounds_before
+        self._token = uuid.uuid4().hex
+        self.tasks: dict[Key, Any] = {}
+        self.steps = cut(jobs, self._read_again)
+        self.names = {step: self._name(step, n) for n, step in enumerate(self.steps)}
+        self.groups = {step: self._groups(step) for step in self.steps}
+        self._holders = {step.goal: step for step in self.steps if step.holds}
+        self._senders = {s.goal: s for s in self.steps if isinstance(s.goal, Node) and not s.holds}
+        self._rounds: dict[int, list[Step]] = defaultdict(list)
+        for step in self._senders.values():
+            self._rounds[step.after_round].append(step)
+        # For each task, the groups of each earlier step that it reads.
+        self.reads: dict[tuple[Step, int], dict[str, Sequence[int]]] = defaultdict(dict)
+        for step in self.steps:
+            self._add(step)
+
+    def outputs(self, step: Step) -> list[Key]:
+        return [(self.names[step], group) for group in self.groups[step]]
+
+    def fields(self, step: Step, field: str) -> list[Key]:
+        """Small tasks that each take the `receipt` or the `payload` out of a task's result."""
+        keys: list[Key] = []
+        for name, group in self.outputs(step):
+            # Dask knows that a task called "split-shuffle" is quick, and runs it where its input is.
+            key = (f"split-shuffle-{field}-{name}", group)
+            self.tasks[key] = Task(key, attrgetter(field), TaskRef((name, group)))
+            keys.append(key)
+        return keys
+
+    def _read_again(self, node: Node) -> bool:
+        if isinstance(node, Shuffle):
+            return traits_of(node, self._site.p).to_all
+        return isinstance(node, Source) and self._site.layout.spills
+
+    def _name(self, step: Step, number: int) -> str:
+        """A name that the dashboard shows whole: `round2_join_left-<token>`."""
+        if isinstance(step.goal, Job):
+            label = step.goal.name
+        elif step.holds:
+            label = f"round{self._rounds_before + step.after_round}_keep"
+        else:
+            label = f"round{self._rounds_before + step.after_round + 1}_{step.toward}"
+        return f"{re.sub(r'[^A-Za-z0-9]+', '_', label)[:60]}-{self._token[:24]}{number:08x}"
+
+    def _groups(self, step: Step) -> Sequence[int]:
+        if step.servers is None:
+            return self._site.layout.groups
+        return sorted({self._group_of(server) for server in step.servers})
+
+    def _group_of(self, server: int) -> int:
+        return bisect.bisect_right(self._site.layout.bounds, server) - 1
+
+    def _add(self, step: Step) -> None:
+        pipeline = self._site.executor.seal(self._pipeline(step))
+        waits = self._waits(step)
+        for group in self.groups[step]:
+            servers = self._site.layout.servers(group)
+            chosen = servers if step.servers is None else [u for u in servers if u in step.servers]
+            task = Assignment(group, servers, chosen)
+            values = [List(*self._values(step, feed, task)) for feed in step.feeds]
+            key = (self.names[step], group)
+            self.tasks[key] = Task(key, run_task, pipeline, task, List(*values), *waits)
+
+    def _pipeline(self, step: Step) -> Pipeline:
+        places = {node: n for n, node in enumerate([*step.feeds, *step.kernels])}
+        where = self._where(step)
+        kernels = [
+            Apply(
+                node.kernel,
+                node.step,
+                schema_of(node),
+                tuple(map(places.__getitem__, node.inputs)),
+                where,
+            )
+            for node in step.kernels
+        ]
+        feeds = [self._feed(step, node) for node in step.feeds]
+        results = [places[node] for node in step.results]
+        site = self._site
+        return Pipeline(
+            site.p, site.seed, feeds, kernels, results, self._collector(step), step.goal.step
+        )
+
+    def _where(self, step: Step) -> str:
+        if step.toward is not None:
+            return f'round {self._rounds_before + step.after_round + 1}, stage "{step.toward}", '
+        received = [feed.name for feed in step.feeds if isinstance(feed, Shuffle)]
+        return f'the result, after stage "{received[0]}", ' if received else "the result, "
+
+    def _collector(self, step: Step) -> Collector:
+        goal, most_bytes = step.goal, self._site.executor.resources.most_bytes
+        if isinstance(goal, Job):
+            return goal.collect
+        if step.holds or not isinstance(goal, Shuffle):
+            return Hold(schema_of(goal), most_bytes)
+        traits = traits_of(goal, self._site.p)
+        return Send(
+            where=self._where(step).removesuffix(", "),
+            step=goal.step,
+            router=goal.router,
+            traits=traits,
+            schema=schema_of(goal),
+            bounds=self._site.layout.bounds,
+            counts=self._budget is not None,
+            compare_sides=traits.same_sides,
+            most_bytes=most_bytes,
+            p2p=self.names[step] if self._through_p2p(goal) else None,
+        )
+
+    def _holder(self, step: Step, node: Node) -> Step | None:
+        """The step that keeps `node` for `step`, if one does."""
+        holder = self._holders.get(node)
+        return None if holder is step else holder
+
+    def _feed(self, step: Step, node: Node) -> Feed:
+        schema = schema_of(node)
+        if holder := self._holder(step, node):
+            return FromHeld(self.names[holder], node.step, schema)
+        if isinstance(node, Slot):
+            return FromHeld(self._slots[node].name, node.step, schema)
+        if isinstance(node, Shuffle):
+            origin = self.names[self._senders[node]]
+            return FromStage(origin, node.step, schema, node.name, self._through_p2p(node))
+        return FromSource(node.step, schema)
+
+    def _values(self, step: Step, node: Node, task: Assignment) -> list[Any]:
+        """What the task is handed for one of its feeds."""
+        executor, reads = self._site.executor, self.reads[step, task.group]
+        if holder := self._holder(step, node):
+            reads[self.names[holder]] = [task.group]
+            return [TaskRef((self.names[holder], task.group))]
+        if isinstance(node, Slot):
+            reads[self._slots[node].name] = [task.group]
+            return [executor.refer(self._slots[node].outputs[task.group], self.tasks)]
+        if isinstance(node, Shuffle):
+            senders = reads[self.names[self._senders[node]]] = self._senders_to(node, task.group)
+            return self._exchange(node, senders, task.group)
+        assert isinstance(node, Source)
+        columns = schema_of(node).names
+        scans = [
+            node.reader.scan(columns, self._site.p, run, node.conditions)
+            for run in _runs(task.chosen)
+        ]
+        return [
+            List(scan.read, *(executor.refer(value, self.tasks) for value in scan.inputs))
+            for scan in scans
+        ]
+
+    def _senders_to(self, stage: Shuffle, group: int) -> Sequence[int]:
+        traits = traits_of(stage, self._site.p)
+        if traits.stays:
+            return [group]
+        if traits.to_one is not None and self._group_of(traits.to_one) != group:
+            return []
+        return self._site.layout.groups
+
+    def _is_all_to_all(self, stage: Shuffle) -> bool:
+        traits = traits_of(stage, self._site.p)
+        return not (traits.stays or traits.to_all or traits.to_one is not None)
+
+    def _through_p2p(self, stage: Shuffle) -> bool:
+        layout = self._site.layout
+        large = layout.many or (layout.spills and not stage.control)
+        return large and self._site.executor.has_p2p and self._is_all_to_all(stage)
+
+    def _exchange(self, stage: Shuffle, senders: Sequence[int], group: int) -> list[Any]:
+        """How `group` gets its parcels of a stage."""
+        name = self.names[self._senders[stage]]
+        if self._through_p2p(stage):
+            from mpcflow.runtime import p2p
+
+            return [p2p.barrier(name, len(senders), self.tasks)]
+        if self._is_all_to_all(stage) and not self._site.executor.shares_memory:
+            keys = [(f"split-shuffle-{name}", sender, group) for sender in senders]
+            for key in keys:
+                self.tasks[key] = Task(key, parcel_for, TaskRef((name, key[1])), group)
+            return list(map(TaskRef, keys))
+        if len(senders) > 1 and self._site.layout.many:  # one hub, not an edge for each pair
+            hub = f"hub_{name}"
+            if hub not in self.tasks:
+                self.tasks[hub] = Task(hub, list, List(*(TaskRef((name, s)) for s in senders)))
+            return [TaskRef(hub)]
+        return [TaskRef((name, sender)) for sender in senders]
+
+    def _waits(self, step: Step) -> list[TaskRef]:
+        """What must be over before the step starts, though it does not read it."""
+        waits = []
+        if isinstance(step.goal, Shuffle) and not step.holds:
+            for holder in filter(None, map(self._holders.get, step.goal.after)):
+                receipts = self.fields(holder, "receipt")
+                waits.append(self._once(f"after_{self.names[holder]}", len, receipts))
+        if self._budget is not None:
+            for feed in step.feeds:
+                if isinstance(feed, Shuffle) and not self._holder(step, feed):
+                    waits.append(self._gate(self._senders[feed].after_round))
+        return waits
+
+    def _gate(self, after_round: int) -> TaskRef:
+        """A task that fails if the senders of a round are over the budget."""
+        key = f"round{self._rounds_before + after_round + 1}_budget-{self._token}"
+        if key in self.tasks:
+            return TaskRef(key)
+        senders = self._rounds[after_round]
+        receipts = [key for step in senders for key in self.fields(step, "receipt")]
+        stages = [step.toward for step in senders for _ in self.groups[step]]
+        return self._once(key, check_budget, receipts, stages, self._budget)
+
+    def _once(self, key: str, function: Any, inputs: Sequence[Key], *args: Any) -> TaskRef:
+        self.tasks[key] = Task(key, function, List(*map(TaskRef, inputs)), *args)
+        return TaskRef(key)
+
+
+def _runs(servers: Sequence[int]) -> list[range]:
+    """Ascending `servers` as runs of neighbours."""
+    if isinstance(servers, range):
+        return [servers]
+    runs = [list(run) for _, run in itertools.groupby(enumerate(servers), lambda at: at[1] - at[0])]
+    return [range(run[0][1], run[-1][1] + 1) for run in runs]

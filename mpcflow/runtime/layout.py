@@ -1,0 +1,74 @@
+"""How servers are laid onto a cluster: how many there should be, and which share a task."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from mpcflow.core.limits import MAX_SERVERS, MEMORY_SHARE
+from mpcflow.core.reader import run_starts
+
+_SERVER_BYTES = 16e6  # a server's hash table then stays in the processor's cache
+_GROUP_BYTES = 128e6
+_SMALL_BYTES = 32e6  # below this, a second task for each thread costs more than it evens out
+# A task holds its rows several times over: read, scattered, packed, and in Dask's buffers.
+_COPIES = 24
+# Past this many groups, a task for each pair of them would swamp the scheduler.
+_MOST_PAIRED = 16
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What an executor has. `memory` is that of its smallest worker, in bytes."""
+
+    workers: int
+    threads: int
+    memory: float
+
+    @property
+    def most_bytes(self) -> float:
+        """The most that a broadcast, or one task's part of a result, may take."""
+        return self.memory * MEMORY_SHARE
+
+    @property
+    def group_bytes(self) -> float:
+        return min(_GROUP_BYTES, self.memory * self.workers / self.threads / _COPIES)
+
+    def servers_for(self, size: float) -> int:
+        """A `p` for `size` bytes: small parts, and the same number for each thread."""
+        parts = size / min(_SERVER_BYTES, self.group_bytes)
+        return min(MAX_SERVERS, _in_waves(parts, self.threads))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`bounds[g]` is the first server of group g, whose servers share each task.
+
+    If the data `spills`, it is too large to keep in memory between rounds.
+    """
+
+    bounds: tuple[int, ...]
+    spills: bool
+
+    @classmethod
+    def of(cls, p: int, size: float, resources: Resources) -> Layout:
+        """The groups for `p` servers that exchange about `size` bytes in a round."""
+        least = resources.threads * (1 if size < _SMALL_BYTES else 2)
+        groups = min(p, _in_waves(max(least, size / resources.group_bytes), resources.threads))
+        spills = size > resources.memory * resources.workers / 8
+        return cls(tuple(run_starts(p, groups).tolist()), spills)
+
+    @property
+    def groups(self) -> range:
+        return range(len(self.bounds) - 1)
+
+    @property
+    def many(self) -> bool:
+        return len(self.groups) > _MOST_PAIRED
+
+    def servers(self, group: int) -> range:
+        return range(self.bounds[group], self.bounds[group + 1])
+
+
+def _in_waves(tasks: float, threads: int) -> int:
+    return max(1, math.ceil(tasks / threads)) * threads

@@ -1,0 +1,91 @@
+"""Running a program: segment by segment, and turn by turn."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from mpcflow.compiler.program import Program
+from mpcflow.compiler.segments import Repeat, Segment
+from mpcflow.core.budget import Budget
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.nodes import Slot
+from mpcflow.runtime.graph import Held, Site
+from mpcflow.runtime.ledger import Ledger
+from mpcflow.runtime.pipeline import Collector
+from mpcflow.runtime.progress import Progress
+from mpcflow.runtime.results import fetch_parts
+from mpcflow.runtime.session import Session
+from mpcflow.runtime.steps import Job
+
+
+class Runner:
+    """One run of a program. `ledger` holds what has been measured so far."""
+
+    def __init__(self, site: Site, budget: Budget | None) -> None:
+        self._session = Session(site)
+        self._budget = budget
+        self._progress = Progress()
+        self.ledger = Ledger(site.layout)
+
+    def run(self, program: Program, finish: Collector) -> Held:
+        """Run `program`, hand its result to `finish`, and keep what that gives."""
+        last, started = program.segments[-1], time.perf_counter()
+        try:
+            with closing(self._progress):
+                self._pieces(program.pieces[:-1], None)
+                job = Job("result", tuple(last.outputs.values()), finish)
+                return self._submit(last, [job], None)[0]
+        finally:
+            self.ledger.seconds = time.perf_counter() - started
+            self._session.slots.clear()  # a traceback must not keep rows on the cluster
+
+    def _pieces(self, pieces: Sequence[Segment | Repeat], turn: int | None) -> None:
+        slots = self._session.slots
+        for piece in pieces:
+            if isinstance(piece, Repeat):
+                self._loop(piece)
+                continue
+            moved = {slot: slots[n] for slot, n in piece.outputs.items() if isinstance(n, Slot)}
+            made = {slot: node for slot, node in piece.outputs.items() if slot not in moved}
+            held = self._submit(piece, list(map(self._session.keeping, made.values())), turn)
+            slots.clear()
+            slots.update(moved | dict(zip(made, held, strict=True)))
+
+    def _submit(self, segment: Segment, jobs: Sequence[Job], turn: int | None) -> list[Held]:
+        held, receipts = self._session.run(
+            jobs,
+            budget=self._budget,
+            rounds_before=len(self.ledger.rounds),
+            progress=self._progress,
+        )
+        self.ledger.enter(segment.rounds, receipts, turn)
+        return held
+
+    def _loop(self, loop: Repeat) -> None:
+        slots = self._session.slots
+        state = slots[loop.first]
+        for turn in range(1, loop.max_turns + 1):
+            slots[loop.state] = state
+            self._pieces(loop.body, turn)
+            state = slots[loop.new]
+            if loop.done is not None and self._is_true(slots[loop.done]):
+                break
+        else:
+            if loop.done is not None:
+                raise MpcflowError(
+                    f"iterate: until was still false after max_turns={loop.max_turns} turns. "
+                    "Raise max_turns, or check that the steps converge."
+                )
+        slots[loop.result] = state
+
+    def _is_true(self, done: Held) -> bool:
+        parts = fetch_parts(self._session.site.executor, done)
+        rows = sum(part.num_rows for part in parts)
+        if rows != 1:
+            raise MpcflowError(
+                f"iterate: until gave {rows:,} rows, but must give one boolean. "
+                "Reduce it with agg(...)."
+            )
+        return next(part for part in parts if part.num_rows)[0][0].as_py() is True

@@ -1,0 +1,87 @@
+"""Sorting routed rows into blocks, one for each group of servers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.core.jit import compiled
+from mpcflow.core.tables import concat, take
+from mpcflow.runtime.blocks import Outbox, Parcel, Tables
+
+# Small parts are scattered together, so that the number of blocks does not grow with p.
+_BUNDLE_ROWS = 1 << 19
+
+
+class Scatter:
+    """Collects a task's routed rows. `bounds[g]` is the first server of group g."""
+
+    def __init__(self, bounds: Sequence[int]) -> None:
+        self._bounds = np.asarray(bounds)
+        self._tables: list[pa.Table] = []
+        self._rows: list[np.ndarray | None] = []
+        self._servers: list[np.ndarray] = []
+        self._waiting = 0
+        self._blocks: dict[int, list[pa.Table]] = defaultdict(list)
+        self._starts: dict[int, list[np.ndarray]] = defaultdict(list)
+
+    def add(self, table: pa.Table, rows: np.ndarray | None, servers: np.ndarray) -> None:
+        """Send `rows` of `table` (all, if None) to `servers`."""
+        if not len(servers):
+            return
+        if rows is not None and np.any(rows[1:] < rows[:-1]):  # an inbox is in order of row
+            order = np.argsort(rows, kind="stable")
+            rows, servers = rows[order], servers[order]
+        self._tables.append(table)
+        self._rows.append(rows)
+        self._servers.append(servers)
+        self._waiting += max(len(servers), table.num_rows)
+        if self._waiting >= _BUNDLE_ROWS:
+            self._flush()
+
+    def outbox(self) -> Outbox:
+        self._flush()
+        groups = self._blocks.items()
+        return Outbox({g: Parcel(Tables(blocks), self._starts[g]) for g, blocks in groups})
+
+    def _flush(self) -> None:
+        if not self._tables:
+            return
+        table = concat(self._tables, self._tables[0].schema)
+        servers = np.concatenate(self._servers) if len(self._servers) > 1 else self._servers[0]
+        order, starts = _by_server(np.ascontiguousarray(servers), int(self._bounds[-1]))
+        if any(rows is not None for rows in self._rows):
+            order = self._chosen_rows()[order]
+        edges = starts[self._bounds]
+        for group in np.flatnonzero(np.diff(edges)).tolist():
+            first, last = self._bounds[group : group + 2]
+            self._blocks[group].append(take(table, order[edges[group] : edges[group + 1]]))
+            self._starts[group].append(starts[first : last + 1] - starts[first])
+        self._tables, self._rows, self._servers, self._waiting = [], [], [], 0
+
+    def _chosen_rows(self) -> np.ndarray:
+        chosen, offset = [], 0
+        for table, rows in zip(self._tables, self._rows, strict=True):
+            chosen.append(
+                (np.arange(table.num_rows) if rows is None else rows.astype(int)) + offset
+            )
+            offset += table.num_rows
+        return np.concatenate(chosen)
+
+
+@compiled
+def _by_server(servers: np.ndarray, p: int) -> tuple[np.ndarray, np.ndarray]:
+    """A stable counting sort: the order, and where each server's rows start in it."""
+    starts = np.zeros(p + 1, np.int64)
+    for server in servers:
+        starts[server + 1] += 1
+    starts = np.cumsum(starts)
+    free = starts[:-1].copy()
+    order = np.empty(len(servers), np.int64)
+    for row, server in enumerate(servers):
+        order[free[server]] = row
+        free[server] += 1
+    return order, starts

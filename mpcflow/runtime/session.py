@@ -1,0 +1,110 @@
+"""A session: graphs run one after another on one executor, with rows held between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mpcflow.compiler.segments import slot_for
+from mpcflow.core.budget import Budget
+from mpcflow.core.nodes import Node, Slot
+from mpcflow.core.schemas import schema_of
+from mpcflow.runtime.collectors import Hold, Look
+from mpcflow.runtime.executors import ignore
+from mpcflow.runtime.graph import Graph, Held, Site
+from mpcflow.runtime.ledger import Receipts, verify
+from mpcflow.runtime.pipeline import Parts
+from mpcflow.runtime.progress import Progress
+from mpcflow.runtime.steps import Job, Step
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A look at `nodes` on `servers` (None for all): `collect` runs in each task that has some."""
+
+    nodes: Sequence[Node]
+    collect: Callable[[Parts], Any]
+    servers: Collection[int] | None = None
+    step: int = 0
+
+
+class Session:
+    """Runs jobs at a site. `slots` are the rows that later jobs may read."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.p, self.seed = site.p, site.seed
+        self.slots: dict[Slot, Held] = {}
+
+    def visit(self, visits: Sequence[Visit]) -> list[list[Any]]:
+        """For each visit, what its `collect` gave in each task, in the order of the servers."""
+        jobs = [
+            Job(
+                "predict",
+                tuple(visit.nodes),
+                Look(visit.collect),
+                None if visit.servers is None else frozenset(map(int, visit.servers)),
+                visit.step,
+            )
+            for visit in visits
+        ]
+        if not jobs:
+            return []
+        graph = Graph(self.site, jobs, self.slots)
+        keys = [graph.outputs(step) for step in graph.steps[-len(jobs) :]]
+        found, _ = self.site.executor.run(
+            graph.tasks, [k for each in keys for k in each], [], ignore
+        )
+        return [[found[key].payload for key in each] for each in keys]
+
+    def hold(self, nodes: Sequence[Node]) -> list[Slot]:
+        """Compute `nodes` and keep them, in slots that later visits can read."""
+        slots = [slot_for(node) for node in nodes]
+        held, _ = self.run([self.keeping(node) for node in nodes])
+        self.slots.update(zip(slots, held, strict=True))
+        return slots
+
+    def keeping(self, node: Node) -> Job:
+        """The job that keeps the rows of `node`."""
+        return Job("keep", (node,), Hold(schema_of(node), self.site.executor.resources.most_bytes))
+
+    def run(
+        self,
+        jobs: Sequence[Job],
+        *,
+        budget: Budget | None = None,
+        rounds_before: int = 0,
+        progress: Progress | None = None,
+    ) -> tuple[list[Held], Receipts]:
+        """Do `jobs`, and keep their results. Every task's receipt is fetched and checked."""
+        if not jobs:
+            return [], {}
+        graph = Graph(self.site, jobs, self.slots, budget=budget, rounds_before=rounds_before)
+        steps = sorted(graph.steps, key=lambda step: step.after_round)
+        keys = {step: graph.fields(step, "receipt") for step in steps}
+        labels = {key: _label(step, rounds_before) for step in steps for key in keys[step]}
+        last = graph.steps[-len(jobs) :]
+        found, kept = self.site.executor.run(
+            graph.tasks,
+            list(labels),
+            [key for step in last for key in graph.outputs(step)],
+            progress.follow(labels) if progress else ignore,
+        )
+        receipts = {step: {key[1]: found[key] for key in keys[step]} for step in graph.steps}
+        verify(graph, receipts, {held.name: held.stamps for held in self.slots.values()})
+        held = [
+            Held(
+                graph.names[step],
+                [kept[key] for key in graph.outputs(step)],
+                [receipt.stamp for receipt in receipts[step].values()],
+            )
+            for step in last
+        ]
+        return held, receipts
+
+
+def _label(step: Step, rounds_before: int) -> str:
+    if isinstance(step.goal, Job) or step.toward is None:
+        return f"after round {rounds_before + step.after_round}"
+    return f"round {rounds_before + step.after_round + 1}"
