@@ -133,7 +133,7 @@ class _Tries:
                     slots[members[-1], loops.MARKS] = marks
                     marks += self._domains[variable]
             depths[depth, loops.END_MEMBER] = len(members)
-        return np.full(marks, _NO_NODE, np.uint32), slots, np.array(members, np.int64), depths
+        return np.full(marks, _NO_NODE, np.uint32), slots, np.array(members, np.uint64), depths
 
 
 def _dense_codes(

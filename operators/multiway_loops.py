@@ -26,7 +26,7 @@ NEXT, END = 3, 4  # the candidates that are yet to be bound
 DEPTH_COLUMNS = 5
 
 # What a search costs, in look-ups of a mark.
-_SEARCH_COST = 8
+_SEARCH_COST = 16
 
 
 @compiled
@@ -87,58 +87,6 @@ def build_trie(
 
 
 @compiled
-def _seek(codes: np.ndarray, low: int, high: int, code: int) -> int:
-    """The first node from `low` that is not below `code`, by galloping."""
-    step = 1
-    while low + step <= high and codes[np.uint64(low + step - 1)] < code:
-        low += step
-        step *= 2
-    high = min(high, low + step - 1)
-    while low < high:
-        middle = (low + high) >> 1
-        if codes[np.uint64(middle)] < code:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@compiled
-def _keep_marked(
-    codes: np.ndarray,
-    begin: int,
-    end: int,
-    out: int,
-    marks: np.ndarray,
-    at: int,
-    low: int,
-    high: int,
-) -> int:
-    """Copy to `out` the codes whose mark is a node from `low` to `high`. Gives their end.
-
-    A mark left from earlier lies outside these nodes, so marks are never cleared.
-    """
-    for i in range(begin, end):
-        code = codes[np.uint64(i)]
-        codes[np.uint64(out)] = code
-        out += bool(np.uint64(marks[np.uint64(at + code)] - low) < np.uint64(high - low))
-    return out
-
-
-@compiled
-def _keep_found(codes: np.ndarray, begin: int, end: int, out: int, low: int, high: int) -> int:
-    """Copy to `out` the codes that a node from `low` to `high` has. Gives their end."""
-    for i in range(begin, end):
-        code = codes[np.uint64(i)]
-        low = _seek(codes, low, high, code)
-        if low == high:
-            break
-        codes[np.uint64(out)] = code
-        out += codes[np.uint64(low)] == code
-    return out
-
-
-@compiled
 def walk(
     codes: np.ndarray,
     first: np.ndarray,
@@ -154,80 +102,103 @@ def walk(
 
     Begins with `depth` -1. Gives the number of matches, and the depth at which to go on.
     """
+    # The steps are closures: numba would count references to each array that a call passes.
+    # An unsigned index spares it the test for a negative one.
+    u = np.uint64
+
+    def seek(low: int, high: int, code: int) -> int:
+        """The first node from `low` that is not below `code`, by galloping."""
+        step = 1
+        while low + step <= high and codes[u(low + step - 1)] < code:
+            low += step
+            step *= 2
+        high = min(high, low + step - 1)
+        while low < high:
+            middle = (low + high) >> 1
+            below = codes[u(middle)] < code
+            low, high = (middle + 1 if below else low), (high if below else middle)
+        return low
+
+    def mark(slot: np.uint64, searches: int) -> None:
+        """Mark the slot's nodes once searches have cost as much, so marking never dominates."""
+        slots[slot, SEARCHES] += searches
+        if slots[slot, SEARCHES] * _SEARCH_COST >= slots[slot, HIGH] - slots[slot, LOW]:
+            for node in range(slots[slot, LOW], slots[slot, HIGH]):
+                marks[u(slots[slot, MARKS] + codes[u(node)])] = node
+            slots[slot, MARKED] = slots[slot, LOW]
+
+    def keep(slot: np.uint64, begin: int, end: int, out: int) -> int:
+        """Copy to `out` those of the codes from `begin` that the slot has. Gives their end."""
+        low, high, at = slots[slot, LOW], slots[slot, HIGH], slots[slot, MARKS]
+        if slots[slot, MARKED] == low:
+            for i in range(begin, end):
+                # A mark left from earlier lies outside these nodes, so none is ever cleared.
+                if u(marks[u(at + codes[u(i)])] - low) < u(high - low):
+                    codes[u(out)] = codes[u(i)]
+                    out += 1
+        else:
+            for i in range(begin, end):
+                low = seek(low, high, codes[u(i)])
+                if low < high and codes[u(low)] == codes[u(i)]:
+                    codes[u(out)] = codes[u(i)]
+                    out += 1
+        return out
+
+    def intersect(depth: np.uint64) -> None:
+        """Find the values that all the variable's slots have, in time that the smallest sets."""
+        begin, end = depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER]
+        smallest = len(codes)
+        for member in range(begin, end):
+            slot = members[u(member)]
+            smallest = min(smallest, slots[slot, HIGH] - slots[slot, LOW])
+        scanned, cheapest = u(0), 1 << 62
+        for member in range(begin, end):
+            slot = members[u(member)]
+            low = slots[slot, CURSOR] = slots[slot, LOW]
+            if slots[slot, MARKS] >= 0 and slots[slot, MARKED] != low:
+                mark(slot, smallest)
+            cost = (slots[slot, HIGH] - low) * (_SEARCH_COST if slots[slot, MARKED] == low else 1)
+            if cost < cheapest:
+                scanned, cheapest = slot, cost
+        low, high, out = slots[scanned, LOW], slots[scanned, HIGH], depths[depth, SCRATCH]
+        for member in range(begin, end):
+            if members[u(member)] != scanned:
+                low, high = out, keep(members[u(member)], low, high, out)
+        depths[depth, NEXT], depths[depth, END] = low, high
+
+    def bind(depth: np.uint64) -> None:
+        """Take the next candidate: each trie that holds the variable goes down a level."""
+        code = codes[u(depths[depth, NEXT])]
+        depths[depth, NEXT] += 1
+        for member in range(depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER]):
+            slot = members[u(member)]
+            if slots[slot, MARKED] == slots[slot, LOW]:
+                node = marks[u(slots[slot, MARKS] + code)]
+            else:
+                node = seek(slots[slot, CURSOR], slots[slot, HIGH], code)
+                slots[slot, CURSOR] = node + 1
+            below = slot + u(1)
+            slots[below, LOW], slots[below, HIGH] = first[u(node)], first[u(node + 1)]
+            slots[below, SEARCHES] = 0
+
     count = 0
     while count < len(found):
         if depth >= 0:
-            if depths[depth, NEXT] == depths[depth, END]:
+            if depths[u(depth), NEXT] == depths[u(depth), END]:
                 if depth == 0:
                     break
                 depth -= 1
                 continue
-            # Bind the next candidate: each trie that holds the variable goes down a level.
-            code = codes[depths[depth, NEXT]]
-            depths[depth, NEXT] += 1
-            for member in range(depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER]):
-                slot = members[member]
-                if slots[slot, MARKED] == slots[slot, LOW]:
-                    node = np.int64(marks[slots[slot, MARKS] + code])
-                else:
-                    node = _seek(codes, slots[slot, CURSOR], slots[slot, HIGH], code)
-                    slots[slot, CURSOR] = node + 1
-                slots[slot + 1, LOW], slots[slot + 1, HIGH] = first[node], first[node + 1]
-                slots[slot + 1, SEARCHES] = 0
-            if depth == len(depths) - 1:
-                for atom, slot in enumerate(row_slots):
-                    found[count, atom, 0], found[count, atom, 1] = (
-                        slots[slot, LOW],
-                        slots[slot, HIGH],
-                    )
-                count += 1
-                continue
-        depth += 1
-        _intersect(codes, marks, slots, members, depths, depth)
-    return count, depth
-
-
-@compiled
-def _intersect(
-    codes: np.ndarray,
-    marks: np.ndarray,
-    slots: np.ndarray,
-    members: np.ndarray,
-    depths: np.ndarray,
-    depth: int,
-) -> None:
-    """Find the values that all of the variable's slots have, in time that the smallest sets."""
-    mine = range(depths[depth, FIRST_MEMBER], depths[depth, END_MEMBER])
-    smallest = len(codes)
-    for member in mine:
-        smallest = min(smallest, slots[members[member], HIGH] - slots[members[member], LOW])
-    scanned, cheapest = -1, np.iinfo(np.int64).max
-    for member in mine:
-        slot = members[member]
-        low, high = slots[slot, LOW], slots[slot, HIGH]
-        slots[slot, CURSOR] = low
-        if slots[slot, MARKS] >= 0 and slots[slot, MARKED] != low:
-            # Marking waits until searches have cost as much, so that it never dominates.
-            slots[slot, SEARCHES] += smallest
-            if slots[slot, SEARCHES] * _SEARCH_COST >= high - low:
-                for node in range(low, high):
-                    marks[slots[slot, MARKS] + codes[node]] = node
-                slots[slot, MARKED] = low
-        cost = (high - low) * (_SEARCH_COST if slots[slot, MARKED] == low else 1)
-        if cost < cheapest:
-            scanned, cheapest = slot, cost
-    begin, end, out = slots[scanned, LOW], slots[scanned, HIGH], depths[depth, SCRATCH]
-    for member in mine:
-        slot = members[member]
-        low, high = slots[slot, LOW], slots[slot, HIGH]
-        if slot == scanned:
-            continue
-        if slots[slot, MARKED] == low:
-            end = _keep_marked(codes, begin, end, out, marks, slots[slot, MARKS], low, high)
+            bind(u(depth))
+        if depth < len(depths) - 1:
+            depth += 1
+            intersect(u(depth))
         else:
-            end = _keep_found(codes, begin, end, out, low, high)
-        begin = out
-    depths[depth, NEXT], depths[depth, END] = begin, end
+            for atom in range(len(row_slots)):
+                found[count, atom, 0] = slots[row_slots[atom], LOW]
+                found[count, atom, 1] = slots[row_slots[atom], HIGH]
+            count += 1
+    return count, depth
 
 
 @compiled
