@@ -14,7 +14,7 @@ from mpcflow.plan import Plan
 from mpcflow.report.views import Report, Scaling
 from mpcflow.run import Run
 from mpcflow.scaling import scaleup, speedup
-from mpcflow.sources import from_data, range, read_parquet
+from mpcflow.sources import from_dask, from_data, range, read_csv, read_json, read_parquet
 
 __all__ = [
     "Broadcast",
@@ -38,10 +38,13 @@ __all__ = [
     "__version__",
     "col",
     "defer",
+    "from_dask",
     "from_data",
     "lit",
     "multiway_join",
     "range",
+    "read_csv",
+    "read_json",
     "read_parquet",
     "scaleup",
     "speedup",

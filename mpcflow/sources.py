@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mpcflow.core.errors import MpcflowError, column_names, whole_number
 from mpcflow.core.formats import to_arrow
 from mpcflow.core.nodes import Source
 from mpcflow.flow import Flow
+from mpcflow.io.csv import csv_reader
+from mpcflow.io.csv_options import CsvOptions, declared_types
+from mpcflow.io.dask_frames import DaskReader
 from mpcflow.io.files import StorageOptions
+from mpcflow.io.json import json_reader
 from mpcflow.io.memory import MemoryReader, RangeReader
 from mpcflow.io.parquet import ParquetReader
 
@@ -29,6 +33,62 @@ def read_parquet(
     return Flow(Source(reader=ParquetReader(path, names, storage_options)))
 
 
+def read_csv(
+    path: Paths,
+    *,
+    names: Sequence[str] | None = None,
+    header: bool | None = None,
+    sep: str | None = None,
+    null: str | Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    skip_rows: int | None = None,
+    comment: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_format: str | None = None,
+    storage_options: StorageOptions = None,
+) -> Flow:
+    """Read delimited text, compressed or not. What is not given is detected.
+
+    - `names`: the columns' names. There is then no header, unless `header=True`.
+    - `sep`: one character. " " means any run of spaces and tabs.
+    - `null`: the text, or texts, for null in every column. An empty field is always null.
+    - `types`: a type for some or all columns, such as `{"zip": "string"}`.
+    - `skip_rows`: the number of lines above the table.
+    - `comment`: lines that start with this are left out.
+    - `encoding`: a name that Python knows, such as "cp1251".
+    - `decimal`: "." or ",".
+    - `date_format`: a `strptime` format, such as "%d/%m/%Y".
+
+    Codes such as `007` stay text, and so does `NA` in a column of text.
+    """
+    options = CsvOptions.of(
+        names=names,
+        header=header,
+        sep=sep,
+        null=null,
+        types=types,
+        skip_rows=skip_rows,
+        comment=comment,
+        encoding=encoding,
+        decimal=decimal,
+        date_format=date_format,
+    )
+    return Flow(Source(reader=csv_reader(path, options, storage_options)))
+
+
+def read_json(
+    path: Paths, *, types: Mapping[str, Any] | None = None, storage_options: StorageOptions = None
+) -> Flow:
+    """Read JSON Lines, or a JSON array of objects, compressed or not. Each object is a row.
+
+    Strings stay strings, even if they look like dates. `types` gives the type of some columns,
+    or adds one that only rare rows of a large file have; "string" takes any value, as JSON text.
+    """
+    declared = {} if types is None else declared_types(types)
+    return Flow(Source(reader=json_reader(path, declared, storage_options)))
+
+
 def range(n: int) -> Flow:
     """The numbers from 0 to `n` - 1, in one int64 column, `id`."""
     if whole_number(n, "range: n") >= 1 << 62:
@@ -45,3 +105,12 @@ def from_data(x: Any) -> Flow:
     if hasattr(x, "__dask_graph__"):
         raise MpcflowError("from_data: this is a Dask collection. Use from_dask.")
     return Flow(Source(reader=MemoryReader(to_arrow(x))))
+
+
+def from_dask(df: Any) -> Flow:
+    """The rows of a Dask DataFrame, which stay on the cluster. A named index becomes columns.
+
+    The frame is computed here to count its rows, and again when they are read: persist one that
+    is costly, or whose rows may come in another order each time.
+    """
+    return Flow(Source(reader=DaskReader(df)))

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import fsspec
@@ -149,7 +150,7 @@ def list_files(
             root, found = _expand(fs, inner, pick)
         roots.append(root.split("/"))
         files += found
-    depth = len(os.path.commonprefix(roots))
+    depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*roots, strict=False)))
     return [replace(file, folders=tuple(file.path.split("/")[depth:-1])) for file in files]
 
 
@@ -190,7 +191,7 @@ def _visible(
 ) -> list[File]:
     files = []
     for name in sorted(found, key=_natural):
-        if any(map(_hidden, name[len(root) :].split("/"))) or name.endswith(("/", "$folder$")):
+        if any(map(hidden, name[len(root) :].split("/"))) or name.endswith(("/", "$folder$")):
             continue
         if posixpath.basename(name) == UNFINISHED:
             raise MpcflowError(
@@ -201,7 +202,8 @@ def _visible(
     return files
 
 
-def _hidden(name: str) -> bool:
+def hidden(name: str) -> bool:
+    """Whether tools keep a file or folder of this name for themselves, as `_SUCCESS`."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 

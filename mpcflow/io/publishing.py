@@ -139,7 +139,7 @@ class Folder:
         shutil.rmtree(aside, ignore_errors=True)
 
     def _move_in(self, moves: Moves, old: list[str]) -> None:
-        """No old file is touched until every new one is in, and a marker covers the time between."""
+        """No old file is touched until every new one is in. A marker covers that time."""
         marker = f"{self._path}/{UNFINISHED}"
         ending = f"-{self._token}.parquet" if old else ".parquet"
         targets = [f"{self._path}/{name.removesuffix('.parquet')}{ending}" for _, name in moves]

@@ -196,11 +196,11 @@ def _encodings(table: pa.Table) -> Mapping[str, Any]:
     dictionaries, deltas = [], {}
     for field, column in zip(table.schema, table.columns, strict=True):
         kind = field.type
+        whole = kind in (pa.int64(), pa.int32()) or pa.types.is_timestamp(kind)
         if pa.types.is_dictionary(kind) or _repeats(column.slice(0, _PROBE_ROWS)):
             dictionaries.append(field.name)
-        elif kind in (pa.int64(), pa.int32()) or pa.types.is_timestamp(kind):
-            if "." not in field.name:  # which might be the path of a struct's field too
-                deltas[field.name] = "DELTA_BINARY_PACKED"
+        elif whole and "." not in field.name:  # which might be the path of a struct's field too
+            deltas[field.name] = "DELTA_BINARY_PACKED"
     return {"use_dictionary": dictionaries, "column_encoding": deltas, "write_batch_size": 8192}
 
 

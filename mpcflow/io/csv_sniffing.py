@@ -1,0 +1,233 @@
+"""Finding, from a CSV file's first lines, its dialect, where its table starts, and its header."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.io.csv_dialect import QUOTINGS, Dialect
+from mpcflow.io.csv_options import BLANKS, CsvOptions
+from mpcflow.io.csv_syntax import NUMBER, CsvSyntax
+from mpcflow.io.csv_values import MISSING
+from mpcflow.io.text_blocks import BOM
+from mpcflow.io.text_files import TextFile
+
+_ROWS = 200
+# Commas come last, as they are also found in numbers.
+_SEPARATORS = ("\t", ";", "|", "\x01", ",")
+_VALUE = re.compile(rf"{NUMBER.pattern}|[-+]?\d[-+\d.,:/ TZ]*|true|false", re.IGNORECASE)
+_COMMENTS = re.compile(rb"(?:(?:#[^\n]*+|[ \t\r]*+)\n)*+")
+
+
+@dataclass(frozen=True)
+class _Row:
+    start: int
+    end: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def sniff(options: CsvOptions, text: TextFile, head: bytes) -> CsvSyntax:
+    """How the file is written. One with no rows and no header has no names."""
+    start = _skip_lines(head, len(BOM) if head.startswith(BOM) else 0, options.skip_rows or 0, text)
+    if stated := re.compile(rb'"?sep=([^"\r\n])"?\r?\n').match(head, start):  # as Excel reads it
+        options, start = replace(options, sep=options.sep or stated[1].decode()), stated.end()
+    if options.comment is None:
+        options, start = _find_comments(options, head, start)
+    dialect = _find_dialect(options, head, start)
+    rows = _rows(dialect, head, start)
+    if not rows:
+        return CsvSyntax(text, start, dialect, options.names or ())
+    if not options.names and rows[0].cells[0].lstrip().startswith(('{"', '[{"')):
+        raise MpcflowError(f"{text} looks like JSON. Use read_json, or pass names=.")
+    if options.skip_rows is None:
+        rows = rows[_count_titles(rows, options) :]
+    if options.comment == "" and options.sep is None and rows[0].start > start:
+        dialect = _find_dialect(options, head, rows[0].start)
+        rows = _rows(dialect, head, rows[0].start)
+    return _describe(options, text, dialect, rows, head)
+
+
+def _skip_lines(head: bytes, start: int, lines: int, text: TextFile) -> int:
+    for _ in range(lines):
+        if start == len(head):
+            raise MpcflowError(f"skip_rows={lines} skips all the first lines of {text}.")
+        start = head.find(b"\n", start) + 1 or len(head)
+    return start
+
+
+def _find_comments(options: CsvOptions, head: bytes, start: int) -> tuple[CsvOptions, int]:
+    """Lines above the table that start with "#". They may be a header, or rows like "#fff"."""
+    match = _COMMENTS.match(head, start)
+    lines = [line for line in match[0].splitlines(keepends=True) if line.strip()] if match else []
+    if not match or not lines:
+        return replace(options, comment=""), start
+    dialect = _find_dialect(options, head, match.end())
+    rows = _rows(dialect, head, match.end())
+    width = len(rows[0].cells) if rows else len(dialect.cells(lines[-1]))
+    above = match.end()
+    for line in reversed(lines):
+        cells = dialect.cells(line)
+        spaced = bool(re.match(rb"#+( |\r?\n)", line))
+        # "# of items,name" is a header; "# from, to" under other comments is one more of them.
+        lone_header = len(lines) == 1 and options.header is not False and width > 1
+        lone_header = lone_header and dialect.sep != BLANKS and not _has_header(rows, False)
+        if len(cells) != width or (spaced and not lone_header):
+            return replace(options, comment="# " if spaced else ""), above
+        above = head.rindex(line, start, above)
+    return replace(options, comment=""), above
+
+
+def _rows(dialect: Dialect, head: bytes, start: int, count: int = _ROWS) -> list[_Row]:
+    records = islice(dialect.records(head, start), count)
+    return [_Row(at, at + len(record), dialect.cells(record)) for at, record in records]
+
+
+def _find_dialect(options: CsvOptions, head: bytes, start: int) -> Dialect:
+    comment = options.comment or ""
+    sep = options.sep or _find_separator(options, head, start)
+    dialect = Dialect(sep, comment=comment)
+    padded = Dialect(sep, padded=True, comment=comment)
+    lines = [
+        re.sub(QUOTINGS["doubled"], b"", r) for _, r in islice(padded.records(head, start), 50)
+    ]
+    bare = re.escape(sep.encode()) + rb"[^ \r\n]"
+    spaced = any(sep.encode() + b" " in line for line in lines)
+    if sep not in (BLANKS, "\t") and spaced and not any(re.search(bare, line) for line in lines):
+        dialect = padded
+    if sep != "\t" and b'\\"' not in head:
+        return dialect
+    quotings = [name for name in QUOTINGS if name != "none" or sep == "\t"]
+    for quoting in quotings:
+        trial = replace(dialect, quoting=quoting)
+        good = trial.well_quoted(head, start)
+        if good == len(head) or (sep != "\t" and not trial.closes(head, good)):
+            return trial
+        if len(head) - good < 1 << 16 < good and not trial.closes(head, good):  # the head ends here
+            return trial
+    return dialect
+
+
+def _find_separator(options: CsvOptions, head: bytes, start: int) -> str:
+    """The separator under which most rows agree in their number of fields."""
+    if options.names is not None and len(options.names) == 1:
+        return "," if b"," not in head[start : start + (1 << 16)].replace(b'"', b"") else "\x1f"
+    tables = {
+        sep: _rows(Dialect(sep, comment=options.comment or ""), head, start, 50)
+        for sep in (*_SEPARATORS, BLANKS)
+    }
+    agreeing = {sep: _agreeing(tables[sep]) for sep in _SEPARATORS}
+    best = max(_SEPARATORS, key=agreeing.__getitem__)
+    if agreeing[best] > 0.5:
+        return best
+    rows = tables[BLANKS]
+    if _agreeing(rows) == 1 and (options.names or any(map(NUMBER.fullmatch, rows[-1].cells))):
+        return BLANKS
+    if agreeing[best] and (len(tables[best][0].cells) > 1 or len(tables[best][-1].cells) > 1):
+        return best
+    return ","
+
+
+def _agreeing(rows: list[_Row]) -> float:
+    """The share of rows that have the most common number of fields above one."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(widths.values()) / len(rows) if widths else 0
+
+
+def _count_titles(rows: list[_Row], options: CsvOptions) -> int:
+    """How many of the first rows are a title, or notes, above the table."""
+    widths = Counter(len(row.cells) for row in reversed(rows))
+    width = widths.most_common(1)[0][0]
+    if len(rows[-1].cells) > max(2, width) or width == 1:
+        width = len(rows[-1].cells)
+    for count, row in enumerate(rows[:30]):
+        above, table = rows[:count], rows[count:]
+        if len(row.cells) != width or width == 1 or _is_title(row, width):
+            continue
+        set_apart = count > 0 and rows[count - 1].end < row.start
+        headed = options.header is not False and _has_header(table, False)
+        if all(_is_title(title, width) for title in above):
+            short = all(len(title.cells) < width for title in above)
+            words = _has_header(table, True) and row.filled == width
+            if headed or (short and (set_apart or words or options.header is not None)):
+                return count
+            return count if set_apart and words and options.header is not False else 0
+        unlike = all(len(title.cells) != width for title in above)
+        return count if unlike and (set_apart or (headed and row.filled == width)) else 0
+    return 0
+
+
+def _is_title(row: _Row, width: int) -> bool:
+    """A title fills the first cell alone. A spreadsheet pads it to the table's width."""
+    return row.filled == 1 and bool(row.cells[0].strip()) and not _is_value(row.cells[0])
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
+def _has_header(rows: list[_Row], default: bool) -> bool:
+    """Whether the first row has words above numbers or dates. `default` if there are none."""
+    if not rows:
+        return default
+    first, tops = rows[0].cells, []
+    for i, top in enumerate(first):
+        column = [row.cells[i] for row in rows[1:] if i < len(row.cells)] or [top]
+        column = [cell for cell in column if cell.strip() not in ("", *MISSING)]
+        if top.strip() not in ("", *MISSING) and 2 * sum(map(_is_value, column)) > len(column):
+            tops.append(top.strip())
+    if not tops:
+        return default
+    return not all(map(_is_value, tops)) or (_are_years(tops) and len(tops) < len(first))
+
+
+def _are_years(cells: list[str]) -> bool:
+    if len(cells) < 2 or not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells):
+        return False
+    return list(map(int, cells)) == list(range(int(cells[0]), int(cells[0]) + len(cells)))
+
+
+def _describe(
+    options: CsvOptions, text: TextFile, dialect: Dialect, rows: list[_Row], head: bytes
+) -> CsvSyntax:
+    first = rows[0]
+    has_header = _has_header(rows, True) if options.header is None else options.header
+    names = _column_names(first.cells if has_header else [""] * len(first.cells))
+    body = rows[has_header:]
+    ends_empty = bool(body) and all(row.cells[-1] == "" for row in body)
+    if has_header and len(names) > 1 and not first.cells[-1] and (ends_empty or not body):
+        names = names[:-1]
+    if options.names is not None:
+        if len(options.names) != len(names) and not (
+            ends_empty and len(options.names) + 1 == len(names)
+        ):
+            raise text.error(
+                first.start,
+                f"names= has {len(options.names)} names, but this line has {len(names)} fields "
+                f"separated by {dialect.sep!r}. Change names=, or pass sep= or skip_rows=.",
+            )
+        names = options.names
+    if has_header and len(names) > 1 and body and _has_header(rows, False):
+        dialect = replace(dialect, header=head[first.start : first.end].rstrip(b"\r\n"))
+    trailing = ends_empty and len(body[0].cells) == len(names) + 1
+    start = first.end if has_header else first.start
+    return CsvSyntax(text, start, dialect, names, has_header, trailing)
+
+
+def _column_names(cells: list[str]) -> tuple[str, ...]:
+    """Each cell's name; "column2" for an empty one, and "a_1" for a second "a"."""
+    names: dict[str, None] = {}
+    given = {cell.strip() for cell in cells}
+    for i, cell in enumerate(cells):
+        name = base = cell.strip() or f"column{i}"
+        copy = 0
+        while name in names or (name != cell.strip() and name in given):
+            name = f"{base}_{(copy := copy + 1)}"
+        names[name] = None
+    return tuple(names)

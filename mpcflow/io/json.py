@@ -1,0 +1,228 @@
+"""Reading JSON: one object a line, or an array of objects. Strings stay strings."""
+
+from __future__ import annotations
+
+import bisect
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.io.dealing import common_schema
+from mpcflow.io.files import StorageOptions
+from mpcflow.io.text import TextReader
+from mpcflow.io.text_blocks import BOM, Block, Syntax, open_texts, survey
+from mpcflow.io.text_files import Stream, TextFile
+
+_SUFFIXES = ("json", "jsonl", "ndjson")
+_DECODER = json.JSONDecoder()
+_BLANK = re.compile(r"\s*")
+_COMMA = re.compile(r"\s*,?\s*")
+# An error this near the end of what has been read may only mean that the value goes on.
+_TOKEN_CHARS = 16
+
+
+@dataclass(frozen=True)
+class _Syntax(Syntax):
+    """`form` is "lines", "array", or "objects" that follow each other over many lines."""
+
+    form: str
+
+    @property
+    def splittable(self) -> bool:
+        return self.form == "lines" and self.text.seekable
+
+    def chunks(self, stream: Stream, size: int) -> Iterator[tuple[int, bytes]]:
+        if self.form == "lines":
+            while data := stream.read(size) + stream.readline():
+                yield stream.offset - len(data), data
+            return
+        data, more = b"", True
+        while more:
+            data += (added := stream.read(max(size, len(data))))
+            offset, more = stream.offset - len(data), bool(added)
+            end = max((end for _, end in self.extents(offset, data, more)), default=0)
+            if end:
+                yield offset, data[:end]
+            data = data[end:]
+        if data.strip() != (b"]" if self.form == "array" else b""):
+            raise self.text.error(stream.offset - len(data.lstrip()), "the JSON does not end well.")
+
+    def extents(self, offset: int, data: bytes, more: bool = False) -> Iterator[tuple[int, int]]:
+        """Where each object starts and ends. If there is `more`, the last may be cut short."""
+        text, end = data.decode("latin-1"), 0  # so that characters count bytes
+        gap = _COMMA if self.form == "array" else _BLANK
+        while (start := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            if text[start] == "]" and self.form == "array":
+                return
+            if text[start] != "{":
+                shown = data[start : start + 40].decode(errors="replace")
+                raise self.text.error(offset + start, f"each row must be a JSON object: {shown!r}.")
+            try:
+                end = _DECODER.raw_decode(text, start)[1]
+            except json.JSONDecodeError as error:
+                if more and (error.pos > len(text) - _TOKEN_CHARS or "Unterminated" in error.msg):
+                    return
+                place = offset + min(error.pos, len(text.rstrip()) - 1)
+                raise self.text.error(place, f"this is not valid JSON: {error.msg}.") from None
+            yield start, end
+
+    def objects(self, block: Block) -> list[tuple[int, bytes]]:
+        """The offset in the file, and the text, of each of the block's rows."""
+        extents = self.extents(block.offset, block.data)
+        return [(block.offset + start, block.data[start:end]) for start, end in extents]
+
+
+def json_reader(
+    path: Any, types: Mapping[str, pa.DataType], storage_options: StorageOptions
+) -> TextReader:
+    """The reader for the JSON files that `path` names."""
+    surveyed = survey(open_texts(path, storage_options, _SUFFIXES, None, _sniff))
+    schema = pa.schema([])
+    for block in surveyed.blocks:
+        schema = _with_block(schema, block, types)
+    kinds = dict(zip(schema.names, schema.types, strict=True)) | dict(types)
+    if not kinds:
+        raise MpcflowError(f"{surveyed.syntaxes[0].text} has no columns. Pass types= to name them.")
+    schema = pa.schema(kinds)
+    decode = partial(_decode, schema, types)
+    tables = [decode(block, schema.names) for block in surveyed.blocks]
+    return TextReader("read_json", surveyed, schema, decode, tables)
+
+
+def _sniff(text: TextFile, head: bytes) -> _Syntax:
+    start = len(BOM) if head.startswith(BOM) else 0
+    if bracket := re.compile(rb"\s*\[").match(head, start):
+        return _Syntax(text, bracket.end(), "array")
+    lines = head[start : start + (1 << 20)].splitlines()
+    whole = lines[:-1] if len(head) > start + (1 << 20) else lines
+    one_each = all(re.fullmatch(rb"\{.*\}|", line.strip()) for line in whole)
+    return _Syntax(text, start, "lines" if one_each else "objects")
+
+
+def _with_block(known: pa.Schema, block: Block, types: Mapping[str, pa.DataType]) -> pa.Schema:
+    """`known`, with the columns of one more block."""
+    table = _parse(block, pa.schema(types), types, "infer")
+    first = next(iter(block.syntax.objects(block)), (0, b"{}"))[1] if types else b"{}"
+    names = dict.fromkeys([*json.loads(first), *table.column_names])
+    seen = pa.schema({name: _undated(table[name].type) for name in names})
+    try:
+        return common_schema([("earlier rows", known), (block.syntax.text, seen)])
+    except MpcflowError:
+        settled = [field for field in known if "null" not in str(field.type)]
+        _parse(block, pa.schema(settled), types, "infer")  # which finds the line
+        raise
+
+
+def _undated(kind: pa.DataType) -> pa.DataType:
+    """The type as JSON writes it. Arrow takes some strings for timestamps."""
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_undated(field.type)) for field in kind)
+    if pa.types.is_list(kind):
+        return pa.list_(_undated(kind.value_type))
+    return pa.string() if pa.types.is_timestamp(kind) or pa.types.is_date(kind) else kind
+
+
+def _decode(
+    schema: pa.Schema, types: Mapping[str, pa.DataType], block: Block, columns: Sequence[str]
+) -> pa.Table:
+    table = _parse(block, schema, types, "error").select(list(columns))
+    for name in columns:
+        if name not in types and _has_huge_floats(table[name]):
+            _require_exact(block, name)
+    return table
+
+
+def _parse(
+    block: Block, schema: pa.Schema, types: Mapping[str, pa.DataType], others: str
+) -> pa.Table:
+    """The block's rows. `others` says what to do with a field that `schema` lacks."""
+    block.require_utf8()
+    data = block.data
+    if block.syntax.form == "array":
+        data = b"\n".join(text for _, text in block.syntax.objects(block))
+    elif re.search(rb"(?:\A|\n)\s*null", data):  # which Arrow does not survive
+        block.syntax.objects(block)
+    result = _attempt(data, schema, others)
+    if isinstance(result, pa.Table):
+        return result
+    objects = block.syntax.objects(block)
+    texts = [name for name, kind in types.items() if kind == pa.string()]
+    lines = [_with_texts(text, texts) if texts else text for _, text in objects]
+
+    def up_to(row: int) -> pa.Table | str:
+        return _attempt(b"\n".join(lines[: row + 1]), schema, others)
+
+    if isinstance(result := up_to(len(lines)), pa.Table):
+        return result
+    row = bisect.bisect(range(len(lines) - 1), False, key=lambda row: isinstance(up_to(row), str))
+    problem = str(up_to(row))
+    if "unexpected field" in problem:
+        problem = f"a field is new here, among {list(json.loads(lines[row]))[:20]}"
+    raise block.syntax.text.error(
+        objects[row][0],
+        f"{problem}, in {objects[row][1][:80].decode(errors='replace')!r}. Name the column's type "
+        'in types=; with "string" it takes any value, as JSON text.',
+    )
+
+
+def _attempt(data: bytes, schema: pa.Schema, others: str) -> pa.Table | str:
+    """The rows, or what is wrong with them."""
+    if not data.strip():
+        return schema.empty_table()
+    written = pa.schema(field.with_type(_undated(field.type)) for field in schema)
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(written, unexpected_field_behavior=others),
+        )
+        table.validate()
+        for i, field in enumerate(schema):
+            if table[i].type != field.type:
+                table = table.set_column(i, field, table[i].cast(field.type))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        return re.sub(r"^JSON parse error: |\.? in row \d+$", "", str(error))
+    return table
+
+
+def _with_texts(text: bytes, names: list[str]) -> bytes:
+    """An object whose fields called `names` hold their value's JSON, if that was no string."""
+    row = json.loads(text)
+    for name in names:
+        if not isinstance(row.get(name), str | None):
+            row[name] = json.dumps(row[name], ensure_ascii=False)
+    return json.dumps(row).encode()
+
+
+def _has_huge_floats(column: pa.Array | pa.ChunkedArray) -> bool:
+    if pa.types.is_struct(column.type):
+        return any(map(_has_huge_floats, column.flatten()))
+    if pa.types.is_list(column.type):
+        return _has_huge_floats(pc.list_flatten(column))
+    return pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53
+
+
+def _require_exact(block: Block, name: str) -> None:
+    """Arrow reads an integer as a float if it is too large, or lies among floats."""
+    for offset, text in block.syntax.objects(block):
+        if (number := _rounded(json.loads(text).get(name))) is not None:
+            raise block.syntax.text.error(
+                offset,
+                f"{number} in column {name!r} would be rounded as a float. "
+                f"Pass types={{{name!r}: 'string'}}, or a type such as 'uint64' that holds it.",
+            )
+
+
+def _rounded(value: Any) -> int | None:
+    if isinstance(value, dict | list):
+        inner = map(_rounded, value.values() if isinstance(value, dict) else value)
+        return next(filter(None, inner), None)
+    return value if isinstance(value, int) and float(value) != value else None
