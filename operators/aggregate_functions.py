@@ -20,7 +20,7 @@ FUNCTIONS = (
     *("count", "sum", "mean", "min", "max", "var", "std"),
     *("first", "last", "count_distinct", "list"),
 )
-_PICKS = {
+_PICKS: dict[str, Callable[..., State]] = {
     "min": states.Min,
     "max": states.Max,
     "first": states.First,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from mpcflow.core.tables import take
 from mpcflow.operators import sums
 from mpcflow.operators.combining import Grouping
 
-Column = pa.ChunkedArray | pa.Array | np.ndarray
+Column: TypeAlias = pa.ChunkedArray | pa.Array | np.ndarray
 
 
 @dataclass(frozen=True)

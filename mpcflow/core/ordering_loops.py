@@ -68,7 +68,7 @@ def _eight(data: np.ndarray, at: int) -> np.uint64:
 
 
 @compiled
-def _word(eight: np.uint64, size: int) -> int:
+def _word(eight: np.uint64, size: int) -> np.int64:
     """The key of a text of `size` bytes that starts with `eight`."""
     text = np.int64(eight & ~(~np.uint64(0) >> np.uint64(8 * min(size, _TEXT_BYTES))))
     return (text | min(size, _TEXT_BYTES + 1)) ^ _SIGN
@@ -93,7 +93,7 @@ def _compare(left: np.ndarray, i: int, i_end: int, right: np.ndarray, j: int, j_
     while a == b and i_end - i > _TEXT_BYTES:
         i, j = i + _TEXT_BYTES, j + _TEXT_BYTES
         a, b = _word(_eight(left, i), i_end - i), _word(_eight(right, j), j_end - j)
-    return np.int64(a > b) - np.int64(a < b)
+    return int(a > b) - int(a < b)
 
 
 @compiled
