@@ -220,9 +220,9 @@ def _first_draft(
     resources = planner.executor.resources
     data = source_bytes(sources_of(planner.root, resources.threads))
     draft = planner.draft(resources.servers_for(data), mode)
-    if budget and exceeds(draft, budget):
-        if fitting := small_p_that_fits(planner, draft, budget, mode):
-            return fitting, "a small p that is predicted to fit the budget"
+    fitting = budget and exceeds(draft, budget) and small_p_that_fits(planner, draft, budget, mode)
+    if fitting:
+        return fitting, "a small p that is predicted to fit the budget"
     return draft, f"chosen for {size(data)} on {counted(resources.threads, 'thread')}"
 
 

@@ -104,7 +104,7 @@ def _peaks(loads: Sequence[Load]) -> Json:
 
 
 def _entry(inputs: Sequence[Node], predicted: Load, measured: Load | None) -> Json:
-    expected, got = peak([[predicted]]), measured and peak([[measured]])
+    expected, got = peak([[predicted]]), peak([[measured or Load()]])
     span = {"low": predicted.low, "high": predicted.high} if predicted.basis == "estimate" else {}
     return {
         "inputs": _feeders(inputs),

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from mpcflow.compiler.pruning import projected
 from mpcflow.core.algorithm import Algorithm, Alternatives, Setting, Size, node_of
-from mpcflow.core.errors import MpcflowError
 from mpcflow.core.functions import Function
 from mpcflow.core.kernel import UNPARTITIONED, Partitioning
-from mpcflow.core.limits import MAX_STEPS
+from mpcflow.core.limits import require_few_steps
 from mpcflow.core.loops import check_turn
 from mpcflow.core.nodes import Choice, Loop, Map, Node, Shuffle, Source, derived_step, upstream
 from mpcflow.core.routers import check_servers
@@ -112,11 +111,7 @@ class Lowering:
             except StopIteration as finished:
                 stack.pop()
                 value = finished.value
-            if max(len(stack), len(self._partitioning)) > MAX_STEPS:
-                raise MpcflowError(
-                    f"the flow has more than {MAX_STEPS:,} steps. Repeat steps with iterate(), "
-                    "or run a part and go on from run.flow."
-                )
+            require_few_steps(len(self._partitioning))
         return self._lowered[root], scope.record
 
     def _node(self, node: Node, scope: _Scope) -> _Task:

@@ -64,8 +64,8 @@ def prune(wanted: Mapping[Node, Collection[str]]) -> list[Node]:
     narrowed: dict[Node, tuple[Node, Needs]] = {}
     for node in reversed(order):
         narrowed[node] = _narrow(node, used[node] or {_cheapest(node, routed)})
-        for parent, needs in zip(node.inputs, narrowed[node][1], strict=True):
-            used[parent].update(needs)
+        for parent, names in zip(node.inputs, narrowed[node][1], strict=True):
+            used[parent].update(names)
 
     pruned: dict[Node, Node] = {}
 

@@ -24,6 +24,9 @@ class BudgetExceeded(MpcflowError):
         super().__init__(message)
         self.plan = plan
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args  # a plan belongs to its process
+
 
 def require_columns(schema: pa.Schema, names: Iterable[str], where: str) -> None:
     """Refuse any of `names` that `schema` lacks. `where` names the step that asked."""

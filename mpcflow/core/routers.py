@@ -64,9 +64,11 @@ class Router(ABC):
 
     def _check(self, where: str, schema: pa.Schema, *others: pa.Schema) -> None:
         """Refuse inputs that this router cannot route."""
+        return
 
     def _check_servers(self, where: str, p: int) -> None:
         """Refuse a `p` that this router cannot route to."""
+        return
 
 
 def traits(router: Router, schema: pa.Schema, p: int) -> Traits:

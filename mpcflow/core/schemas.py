@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from mpcflow.core.algorithm import Setting, node_of
 from mpcflow.core.kernel import Part
+from mpcflow.core.limits import require_few_steps
 from mpcflow.core.nodes import Choice, Loop, Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.core.routers import Traits, check_inputs, traits
 from mpcflow.core.server import Server
@@ -39,7 +41,10 @@ def traits_of(stage: Shuffle, p: int) -> Traits:
 def sources_of(root: Node, p: int) -> list[Source]:
     """The sources of a flow, also those that only a function given to `defer` knows of."""
 
+    visited = itertools.count()
+
     def inputs(node: Node) -> Sequence[Node]:
+        require_few_steps(next(visited))
         if isinstance(node, Choice) and not node.trusted:
             return [node_of(each.flow) for each in node.offers(Setting(p)).algorithms]
         return node.inputs

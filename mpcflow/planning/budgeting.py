@@ -204,6 +204,7 @@ def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iter
                 fits = True
                 more = "" if other.p == draft.p else f" and p={other.p}"
                 most = _amount(_most(other, budget.unit), budget)
-                yield f'With strategy="{strategy}" for the {operator.name}{more}, the most would be {most}.'
+                change = f'strategy="{strategy}" for the {operator.name}{more}'
+                yield f"With {change}, the most would be {most}."
     if not fits:
         yield "Nothing that was tried fits. Raise the budget, or filter or combine the rows first."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,7 +32,7 @@ class Tables:
         return self._bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        streams = {key: pickle.PickleBuffer(_write(t)) for key, t in self._distinct().items()}
+        streams = {key: _write(table) for key, table in self._distinct().items()}
         return _read_tables, (streams, [id(table) for table in self.tables])
 
 
@@ -58,8 +57,8 @@ def _write(table: pa.Table) -> pa.Buffer:
     return buffer
 
 
-def _read_tables(streams: dict[int, Any], order: list[int]) -> Tables:
-    tables = {key: _read(pa.py_buffer(stream)) for key, stream in streams.items()}
+def _read_tables(streams: dict[int, pa.Buffer], order: list[int]) -> Tables:
+    tables = {key: _read(stream) for key, stream in streams.items()}
     return Tables([tables[key] for key in order])
 
 

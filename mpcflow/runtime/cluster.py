@@ -112,7 +112,7 @@ class Cluster(Executor):
         return values, {key: futures[key] for key in keep}
 
     def _fetch(self, futures: dict[Key, Future], tick: Tick) -> dict[Key, Any]:
-        """Wait for `futures`, but not for ever if the workers are gone. Fails at the first error."""
+        """Wait for `futures`: up to the first error, and not for ever if the workers are gone."""
         finished: queue.SimpleQueue[Key] = queue.SimpleQueue()
         for future in futures.values():
             future.add_done_callback(lambda future: finished.put(future.key))

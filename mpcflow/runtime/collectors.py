@@ -109,8 +109,8 @@ def require_broadcast_fits(where: str, size: float, most_bytes: float) -> None:
     """Refuse a broadcast that a worker could not hold."""
     if size > most_bytes:
         raise MpcflowError(
-            f"{where}: the broadcast is over {most_bytes / 1e6:,.0f} MB, half of a worker's memory. "
-            'Send fewer rows or columns; for a join, use strategy="auto".'
+            f"{where}: the broadcast is over {most_bytes / 1e6:,.0f} MB, half of a worker's "
+            'memory. Send fewer rows or columns; for a join, use strategy="auto".'
         )
 
 

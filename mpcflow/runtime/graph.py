@@ -81,7 +81,7 @@ class Graph:
         """Small tasks that each take the `receipt` or the `payload` out of a task's result."""
         keys: list[Key] = []
         for name, group in self.outputs(step):
-            # Dask knows that a task called "split-shuffle" is quick, and runs it where its input is.
+            # Dask knows that a "split-shuffle" task is quick, and runs it where its input is.
             key = (f"split-shuffle-{field}-{name}", group)
             self.tasks[key] = Task(key, attrgetter(field), TaskRef((name, group)))
             keys.append(key)

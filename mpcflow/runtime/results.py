@@ -90,8 +90,9 @@ class Result(Reader):
         starts = self._starts if p == self.site.p else run_starts(self.rows or 0, p)
         cuts = starts[servers.start : servers.stop + 1]
         edges = self._group_starts
-        groups = np.flatnonzero(np.maximum(edges[:-1], cuts[0]) < np.minimum(edges[1:], cuts[-1]))
-        first = edges[groups[0]] if len(groups) else cuts[0]
+        overlaps = np.maximum(edges[:-1], cuts[0]) < np.minimum(edges[1:], cuts[-1])
+        groups = np.flatnonzero(overlaps).tolist()
+        first = edges[groups[0]] if groups else cuts[0]
         stamps = [self.held.stamps[group] for group in groups]
         read = partial(_deal, project(self.schema, columns), cuts - first, stamps)
         return Scan(read, tuple(self.held.outputs[group] for group in groups))

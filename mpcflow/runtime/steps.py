@@ -88,7 +88,7 @@ def _held(
     order: Collection[Node], roots: Iterable[Node], read_again: Callable[[Node], bool]
 ) -> set[Node]:
     readers = dict.fromkeys(order, 0)
-    for node in (*roots, *(parent for node in order for parent in read_inputs(node))):
+    for node in (*roots, *(parent for each in order for parent in read_inputs(each))):
         readers[node] += 1
     held = {node for node in order if readers[node] > 1 and not read_again(node)}
     # Another stage can wait for this one only if a task of its own receives it.
