@@ -1,0 +1,127 @@
+"""Picking one of an operator's algorithms by the loads that samples predict."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpcflow.analysis.groups import keys_on_servers
+from mpcflow.analysis.memo import feeds
+from mpcflow.analysis.sketch import Sketch
+from mpcflow.analysis.sketcher import Sketcher
+from mpcflow.core.behaviour import Pairs
+from mpcflow.core.grouping import factorize
+from mpcflow.core.nodes import Map, Node, Shuffle, upstream
+from mpcflow.core.schemas import traits_of
+
+# A load within this factor of the mean is even.
+_EVEN = 1.3
+# A later algorithm must cost less than this share of an earlier one's.
+_CLEARLY_LESS = 0.8
+# Estimates that may be off by more than this factor decide nothing.
+_TOO_DOUBTFUL = math.log(2.5)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One algorithm's predicted loads, summed over its data rounds, and its output."""
+
+    strategy: str
+    load: float
+    mean: float
+    output: Sketch
+    risky: bool  # the samples are too small to rule out skew
+
+    @property
+    def excess(self) -> float:
+        """The rows by which the fullest server's output is above the mean."""
+        return float(self.output.spread.rows.max() - self.output.spread.rows.mean())
+
+    @property
+    def cost(self) -> float:
+        return self.load + max(0.0, self.excess - (_EVEN - 1) * self.output.spread.rows.mean())
+
+    @property
+    def is_even(self) -> bool:
+        chance = 3 * math.sqrt(self.mean) + 3
+        allowed = (_EVEN - 1) * (self.mean + self.output.spread.rows.mean()) + chance
+        return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
+
+    def __str__(self) -> str:
+        output = f"and leaves up to {self.output.spread.rows.max():,.0f} on a server"
+        return f"{self.strategy} has L ≈ {self.load:,.0f} rows {output}"
+
+
+def choose(
+    sketcher: Sketcher,
+    candidates: Sequence[tuple[str, Node]],
+    inputs: Sequence[Node],
+    first_even: bool,
+) -> tuple[int, str] | None:
+    """The index of the best candidate and why, or None if the samples cannot tell."""
+    trials: dict[int, _Trial] = {}
+    for i, (strategy, root) in enumerate(candidates):
+        trial = _try(sketcher, strategy, root, set(inputs))
+        if trial is None or trial.risky:
+            return None
+        if first_even and trial.is_even:
+            mean = f"{strategy} spreads evenly: L ≈ {trial.load:,.0f} rows, mean {trial.mean:,.0f}"
+            return i, "; ".join([*map(str, trials.values()), mean])
+        trials[i] = trial
+    best = 0
+    for i, trial in trials.items():
+        if trial.cost < _CLEARLY_LESS * trials[best].cost:
+            best = i
+    return best, "; ".join(map(str, trials.values()))
+
+
+def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: set[Node]) -> _Trial | None:
+    own = [
+        n for n in upstream([root], lambda n: () if n in inputs else n.inputs) if n not in inputs
+    ]
+    rounds: dict[Node, int] = {}
+    for node in own:
+        before = max((rounds.get(parent, 0) for parent in node.inputs), default=0)
+        rounds[node] = before + isinstance(node, Shuffle)
+    stages = [node for node in own if isinstance(node, Shuffle) and not node.control]
+    sketcher.sketch(dict.fromkeys([*stages, root], ()))
+    if any(node not in sketcher.made for node in [*stages, root]):
+        return None
+    loads: dict[int, np.ndarray | float] = defaultdict(float)
+    for stage in stages:
+        loads[rounds[stage]] = loads[rounds[stage]] + sketcher.made[stage].spread.rows
+    load = sum(float(np.max(rows)) for rows in loads.values())
+    mean = sum(float(np.mean(rows)) for rows in loads.values())
+    output = sketcher.made[root]
+    risky = any(sketcher.made[stage].doubt > _TOO_DOUBTFUL for stage in stages)
+    room = mean + output.spread.rows.mean()
+    risky = risky or any(_hidden_pairs(sketcher, node) > 2 * room for node in own)
+    return _Trial(strategy, load, mean, output, risky)
+
+
+def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
+    """The most rows that one key could give a server in a join, and not show in the samples."""
+    if not isinstance(node, Map) or not isinstance(behaviour := node.kernel.behaviour, Pairs):
+        return 0
+    if behaviour.how in ("semi", "anti") or any(n not in sketcher.made for n in feeds(node)):
+        return 0
+    sides = [sketcher.made[parent] for parent in node.inputs]
+    spread_out = any(
+        isinstance(parent, Shuffle) and not traits_of(parent, sides[0].p).keys
+        for parent in node.inputs
+    )
+    if spread_out or all(side.complete for side in sides):
+        return 0
+    return math.prod(map(_largest_unseen, sides, (behaviour.left_on, behaviour.right_on)))
+
+
+def _largest_unseen(sketch: Sketch, keys: Sequence[str]) -> float:
+    """The most rows that a key may have, given how often the sample has met any."""
+    flat = sketch.uncovered()
+    codes = factorize(keys_on_servers(flat.table, keys, None))[0]
+    largest = float(np.bincount(codes, flat.weights).max(initial=0))
+    return largest + (0 if flat.rate >= 1 else 2 / flat.rate)

@@ -1,0 +1,270 @@
+"""One plan's forecast: counts where they can be had, else estimates, else bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.facts import Facts, counted, facts_of
+from mpcflow.analysis.forecast import Forecast, HeavyKey, Load
+from mpcflow.analysis.heavy import described, heavy_rows
+from mpcflow.analysis.memo import Memo, feeds
+from mpcflow.analysis.reservoir import Draw, Finder
+from mpcflow.analysis.scan import Count, varying
+from mpcflow.analysis.sketch import Grade, Sketch
+from mpcflow.analysis.sketcher import Evidence, Sketcher
+from mpcflow.analysis.widths import fixed_bytes, may_change_type, widths_of
+from mpcflow.core.behaviour import Filters, KeepsRows, Pairs, RowWise
+from mpcflow.core.grouping import factorize
+from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
+from mpcflow.core.reader import Reader
+from mpcflow.core.routers import Stay
+from mpcflow.core.schemas import schema_of, traits_of
+from mpcflow.core.sizes import fixed_width, row_bytes
+from mpcflow.core.tables import take
+
+
+class Forecaster:
+    """Predicts the `stages` and the result of one plan. Without `rough`, from metadata alone."""
+
+    def __init__(
+        self, root: Node, stages: Sequence[Shuffle], evidence: Evidence, rough: Sketcher | None
+    ) -> None:
+        self._root, self._stages, self._evidence = root, stages, evidence
+        self._p = evidence.scanner.p
+        self._nodes = upstream([*stages, root])
+        self._counts: dict[Shuffle, Count] = {}
+        self._rows: dict[Node, np.ndarray] = {}
+        self._facts = Memo(self._facts_of)
+        self._widths = Memo(lambda node, *inputs: widths_of(self._seen, node, *inputs))
+        self._sketcher = rough
+        if rough is not None and evidence.may_scan:
+            self._sketcher = Sketcher(evidence, lambda node: self._facts(node), rough)
+
+    def forecast(self) -> Forecast:
+        """Read what the mode allows, and predict."""
+        if self._sketcher is not None:
+            self._read(self._sketcher)
+        loads = {stage: self._load(stage) for stage in self._stages}
+        for stage, keys in self._keys().items():
+            loads[stage] = replace(loads[stage], **keys)
+        output = self._load(self._root)
+        if self._root in loads:
+            output = loads[self._root]
+        elif (sketch := self._sketch(self._root)) is not None and sketch.heavy[1]:
+            output = replace(output, key_columns=sketch.heavy[0], heavy_keys=sketch.heavy[1])
+        by_name = {stage.name: load for stage, load in loads.items()}
+        return Forecast(by_name, output, *self._input(), self._step_rows())
+
+    def _facts_of(self, node: Node, *inputs: Facts) -> Facts:
+        if node in self._rows:
+            return counted(self._rows[node])
+        return facts_of(self._p, node, *inputs)
+
+    def _sketch(self, node: Node) -> Sketch | None:
+        return None if self._sketcher is None else self._sketcher.made.get(node)
+
+    def _seen(self, node: Node) -> pa.Table | None:
+        sketch = self._sketch(node)
+        if isinstance(node, Source) and self._sketcher is not None:
+            return self._evidence.samples.specimen(node, None if sketch is None else sketch.table)
+        return node.memo.get("trial") if sketch is None else sketch.table
+
+    def _read(self, sketcher: Sketcher) -> None:
+        """Count the front and draw the samples in one pass, then sketch the rest."""
+        stages = [stage for stage in self._stages if self._needs_count(stage)]
+        nodes = [node for node in self._nodes if self._needs_total(node)]
+        # Stand-ins for the counts show which other figures will follow from them.
+        self._rows = dict.fromkeys([*stages, *nodes], np.ones(self._p, np.int64))
+        self._facts = Memo(self._facts_of)
+        wanted = {node: () for node in [*self._stages, self._root] if not self._facts(node).exact}
+        wanted |= {stage: keys for stage in self._stages if (keys := self._key_columns(stage))}
+        self._rows, self._facts = {}, Memo(self._facts_of)
+        needed = sketcher.needs(wanted)
+        samples = sketcher.draws(needed)
+        draws = {node: Draw((), 0, 0) for node in nodes} | samples
+        self._counts, drawn = self._evidence.scanner.survey(stages, draws)
+        self._rows = {stage: count.rows for stage, count in self._counts.items()}
+        self._rows |= {node: drawn[node].counts for node in nodes}
+        self._facts = Memo(self._facts_of)
+        sketcher.make(needed, {node: drawn[node] for node in samples})
+
+    def _needs_count(self, stage: Shuffle) -> bool:
+        place = self._evidence.place
+        front = place(stage).front or all(place(parent).front for parent in feeds(stage))
+        sized = stage.control and varying(schema_of(stage))
+        return self._evidence.may_scan and front and bool(sized or not self._facts(stage).exact)
+
+    def _needs_total(self, node: Node) -> bool:
+        """Whether to count a node that is no stage: the result, a source or a filter."""
+        if not self._evidence.may_scan or isinstance(node, Shuffle):
+            return False
+        if isinstance(node, Source) and node.conditions:
+            return False
+        filters = isinstance(node, Map) and isinstance(node.kernel.behaviour, Filters)
+        matters = node is self._root or filters or isinstance(node, Source)
+        return matters and self._evidence.place(node).front and not self._facts(node).exact
+
+    def _key_columns(self, stage: Shuffle) -> tuple[str, ...]:
+        keys = traits_of(stage, self._p).keys
+        return keys if set(keys) <= set(schema_of(stage).names) else ()
+
+    def _load(self, node: Node) -> Load:
+        facts, sketch = self._facts(node), self._sketch(node)
+        if facts.exact:
+            load = Load("exact", facts.caps)
+        elif sketch is not None and sketch.counted:
+            load = Load("exact", _whole(sketch.spread.rows))
+        elif sketch is not None:
+            load = _estimate(sketch, facts)
+        else:
+            load = self._from_metadata(node, facts)
+        return load if load.rows is None else self._with_bytes(node, load, load.rows)
+
+    def _from_metadata(self, node: Node, facts: Facts) -> Load:
+        why = "no rows were read" if self._sketcher is None else self._sketcher.failed.get(node, "")
+        while isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise | KeepsRows):
+            node = node.inputs[0]
+        traits = traits_of(node, self._p) if isinstance(node, Shuffle) else None
+        if facts.total is not None and (isinstance(node, Source) or (traits and traits.even)):
+            mean, slack = facts.total / self._p, 1.0 if facts.full else 2.0
+            high = min(slack * (1.25 * mean + 4 * math.sqrt(mean) + self._p), slack * facts.total)
+            rows = _whole(np.full(self._p, mean))
+            why = "the rows are spread evenly"
+            return Load("estimate", rows, low=int(mean / slack), high=math.ceil(high), why=why)
+        return Load(why=why) if facts.caps is None else Load("bound", facts.caps, why=why)
+
+    def _with_bytes(self, node: Node, load: Load, rows: np.ndarray) -> Load:
+        schema = schema_of(node)
+        sizes, unsized = rows * float(fixed_bytes(schema)), varying(schema)
+        measured, sized = self._measured(node)
+        if load.basis == "exact" and sized:
+            sizes, unsized = sizes + measured, [name for name in unsized if name not in sized]
+        sure = not rows.any() or not (unsized or may_change_type(schema))
+        if load.basis == "bound" and not sure:
+            return load
+        if unsized:
+            sizes = sizes + rows * sum(self._widths(node)[name] for name in unsized)
+        basis = load.basis if sure and sizes.max() < 2**53 else "estimate"
+        return replace(load, bytes_basis=basis, bytes=_whole(sizes))
+
+    def _measured(self, node: Node) -> tuple[np.ndarray | int, Sequence[str]]:
+        """Each server's bytes in those varying columns that were counted."""
+        if isinstance(node, Shuffle) and node in self._counts:
+            return self._counts[node].bytes, self._counts[node].sized
+        sketch = self._sketch(node)
+        if sketch is None or sketch.grade is Grade.ESTIMATE:
+            return 0, ()
+        sized = [name for name in varying(schema_of(node)) if name in sketch.table.column_names]
+        sizes = sketch.weights * row_bytes(sketch.table.select(sized))
+        sums = np.bincount(sketch.servers, sizes, self._p)
+        return np.full(self._p, sums[0]) if sketch.everywhere else sums, sized
+
+    def _keys(self) -> dict[Shuffle, dict[str, object]]:
+        """The fields about keys, for each stage that routes by some."""
+        fields: dict[Shuffle, dict[str, object]] = {}
+        to_count: dict[Shuffle, tuple[pa.Table, list[HeavyKey]]] = {}
+        joins = {n: m for m in self._nodes if _is_join(m) for n in m.inputs}
+        for stage in self._stages:
+            columns, sketch = self._key_columns(stage), self._sketch(stage)
+            if not columns or sketch is None:
+                continue
+            sketch = sketch.uncovered()
+            keys = sketch.table.select(columns)
+            rows = [*heavy_rows(sketch, columns), *self._heavy_in(joins.get(stage), keys)]
+            rows = np.array(rows, np.int64)
+            rows = rows[factorize(take(keys, rows))[1]] if len(rows) else rows
+            copies = traits_of(stage, self._p).copies or 1
+            heavy = [replace(k, rows=k.rows // copies) for k in described(sketch, columns, rows)]
+            exact = sketch.grade > Grade.ESTIMATE
+            distinct = len(factorize(keys)[1]) if exact else None
+            fields[stage] = {"key_columns": columns, "heavy_keys": heavy, "distinct_keys": distinct}
+            if heavy and not exact and stage in self._counts:
+                to_count[stage] = take(keys, rows), heavy
+        asks = [(stage.data, keys) for stage, (keys, _) in to_count.items()]
+        counts = self._evidence.scanner.count_keys(asks) if asks else []
+        for (stage, (_, heavy)), found in zip(to_count.items(), counts, strict=True):
+            heavy[:] = [replace(key, rows=int(n)) for key, n in zip(heavy, found, strict=True)]
+            if self._counts[stage].rows.sum() == found.sum():
+                fields[stage]["distinct_keys"] = len(heavy)
+        for each in fields.values():
+            each["heavy_keys"] = sorted(each["heavy_keys"], key=lambda key: -key.rows)
+        return fields
+
+    def _heavy_in(self, join: Node | None, keys: pa.Table) -> list[int]:
+        """Rows of `keys` that are heavy in the output of the join that they go to."""
+        sketch = None if join is None else self._sketch(join)
+        if sketch is None or not sketch.heavy[1] or len(sketch.heavy[0]) != keys.num_columns:
+            return []
+        try:
+            values = zip(*(key.key for key in sketch.heavy[1]), strict=True)
+            wanted = pa.table([pa.array(each) for each in values], names=keys.column_names)
+            return [row for row in Finder(keys)(wanted) if row >= 0]
+        except (pa.ArrowException, OverflowError):
+            return []
+
+    def _input(self) -> tuple[int | None, int | None]:
+        sources: dict[Reader, list[Source]] = {}
+        for node in self._nodes:
+            if isinstance(node, Source):
+                sources.setdefault(node.reader, []).append(node)
+        rows, size = 0, 0.0
+        for reader, nodes in sources.items():
+            totals = [self._total(node) for node in nodes if not node.conditions]
+            count = reader.rows if reader.rows is not None else next(iter(totals), None)
+            if count is None:
+                count = reader.estimated_rows
+            widths = {
+                field.name: self._widths(node).get(field.name, fixed_width(field.type))
+                for node in nodes
+                for field in schema_of(node)
+            }
+            rows, size = rows + round(count), size + count * sum(widths.values())
+        return rows, round(size)
+
+    def _total(self, node: Node) -> float | None:
+        facts, sketch = self._facts(node), self._sketch(node)
+        return facts.total if facts.full or sketch is None else sketch.total
+
+    def _step_rows(self) -> dict[int, float]:
+        totals: dict[Node, float | None] = {}
+        for node in self._nodes:
+            totals[node] = self._total(node)
+            if totals[node] is None and _keeps_count(node):
+                totals[node] = totals[node.inputs[0]]
+        return {node.step: total for node, total in totals.items() if total is not None}
+
+
+def _estimate(sketch: Sketch, facts: Facts) -> Load:
+    spread, factor = sketch.spread, math.exp(sketch.doubt)
+    rows, low, high = spread.rows, spread.low / factor, spread.high * factor + 1
+    if facts.full and facts.most is not None:
+        low = max(low, facts.most / sketch.p)
+    if facts.caps is not None:
+        rows, high = np.minimum(rows, facts.caps), min(high, facts.caps.max())
+    rows = _whole(rows)
+    heaviest = int(rows.max())
+    low, high = min(max(0, math.floor(low)), heaviest), max(math.ceil(high), heaviest)
+    return Load("estimate", rows, low=low, high=high, why=sketch.why or "from a sample")
+
+
+def _whole(rows: np.ndarray) -> np.ndarray:
+    """Whole numbers with about the same sum."""
+    rows = np.minimum(rows, 2.0**62 / len(rows))
+    floors = np.floor(rows)
+    carried = np.diff(np.floor(np.cumsum(rows - floors) + 0.5), prepend=0)
+    return (floors + carried).astype(np.int64)
+
+
+def _is_join(node: Node) -> bool:
+    return isinstance(node, Map) and isinstance(node.kernel.behaviour, Pairs)
+
+
+def _keeps_count(node: Node) -> bool:
+    if isinstance(node, Shuffle):
+        return isinstance(node.router, Stay)
+    return isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise | KeepsRows)

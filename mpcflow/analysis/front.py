@@ -1,0 +1,57 @@
+"""The front of a plan: the nodes that the workers can compute without running a data stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from mpcflow.core.behaviour import Pairs, Summarises
+from mpcflow.core.nodes import Map, Node, Shuffle, Source
+from mpcflow.core.reader import Reader
+from mpcflow.core.routers import Stay
+from mpcflow.core.schemas import traits_of
+
+# An input of up to this many rows is small: a user's function on it may be run in full.
+SMALL = 1 << 18
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a node lies in its plan.
+
+    It is `early` if no data stage comes before it, and in the `front` if no join and no user's
+    function on a large input does either, except on the way to a control stage. It is `near` if
+    only built-in kernels lie between it and the front, or the inboxes of stages that leave it.
+    """
+
+    readers: frozenset[Reader] = frozenset()
+    source_rows: int = 0
+    early: bool = False
+    front: bool = False
+    near: bool = False
+    statistic: bool = False  # made from control stages alone
+    copied: bool = False  # made from broadcasts alone
+
+
+def place_of(node: Node, *inputs: Place) -> Place:
+    """The place of `node`, given those of its inputs."""
+    if isinstance(node, Source):
+        return Place(frozenset([node.reader]), node.reader.estimated_rows, True, True, True)
+    if not isinstance(node, Map | Shuffle):
+        return Place()
+    if isinstance(node, Shuffle) and isinstance(node.router, Stay):
+        return inputs[0]
+    readers = frozenset().union(*(place.readers for place in inputs))
+    rows = next((place.source_rows for place in inputs if place.readers == readers), None)
+    rows = sum(reader.estimated_rows for reader in readers) if rows is None else rows
+    early, front = all(place.early for place in inputs), all(place.front for place in inputs)
+    if isinstance(node, Shuffle):
+        quiet, copied = node.control and early, traits_of(node, 1).to_all
+        return Place(readers, rows, quiet, quiet, quiet or front, node.control, copied)
+    statistic = all(place.statistic for place in inputs)
+    behaviour, trusted = node.kernel.behaviour, node.kernel.trusted
+    cheap = not isinstance(behaviour, Pairs) if trusted else rows <= SMALL
+    # An operator's statistics are no reason to run a user's function on all of a large input.
+    early = front if isinstance(behaviour, Summarises) else early
+    front = front and (cheap or statistic)
+    near = front or (trusted and all(place.near for place in inputs))
+    return Place(readers, rows, early, front, near, statistic, all(p.copied for p in inputs))

@@ -1,0 +1,145 @@
+"""The sketch behind a kernel that gives one row for each group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.reservoir import Finder
+from mpcflow.analysis.sketch import Grade, Sketch
+from mpcflow.analysis.step import Step
+from mpcflow.core.behaviour import Groups
+from mpcflow.core.grouping import factorize
+
+# A longer run of one key would show in a sample of any stretches, so it counts as common.
+_LONGEST_RUN = 256
+# A combiner may skip a part of which it would leave more than this share.
+_NEARLY_DISTINCT = 0.7
+
+
+def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
+    """One row for each group in the sample. The rarest stand for those that it has missed."""
+    if sketch.grade is Grade.LITERAL:
+        return step.on_each_server([sketch], Grade.LITERAL)
+    sketch = sketch.on_every_server()
+    codes, first = factorize(keys_on_servers(sketch.table, behaviour.keys, sketch.servers))
+    hits = sightings(sketch, codes)
+    all_there = sketch.rate >= 1 or (sketch.whole and set(sketch.whole) <= set(behaviour.keys))
+    if all_there:
+        weights, doubt = np.full(len(first), 1 / sketch.rate), 0.0
+    else:
+        weights, doubt = _group_weights(sketch, codes, hits)
+    result = replace(sketch.select(()).pick(first, weights), hits=None, runs=False, heavy=((), ()))
+    if set(step.wanted) <= set(behaviour.keys):
+        result = replace(result, table=sketch.select(step.wanted).pick(first).table)
+    else:
+        result = _with_values(step, behaviour, sketch, result, codes, first)
+    if behaviour.combiner:
+        kept = weights.sum() / max(sketch.weights.sum(), 1)
+        result = replace(result, hits=hits).doubted(
+            -math.log(kept) if kept > _NEARLY_DISTINCT else 0
+        )
+    elif not all_there:
+        result = replace(result, rate=len(first) / weights.sum() if len(first) else sketch.rate)
+    if doubt or not behaviour.keys or result.grade is Grade.ESTIMATE:
+        result = result.doubted(doubt, sketch.why or "the order of the rows is not known")
+    return result.recounted(sketch.spread)
+
+
+def keys_on_servers(table: pa.Table, keys: Sequence[str], servers: np.ndarray | None) -> pa.Table:
+    """The key columns under numbers for names, and then the servers if given."""
+    columns = [*(table[key] for key in keys), *([] if servers is None else [servers])]
+    columns = columns or [np.zeros(table.num_rows, np.int8)]
+    return pa.table(columns, names=[str(i) for i in range(len(columns))])
+
+
+def sightings(sketch: Sketch, codes: np.ndarray) -> np.ndarray:
+    """How many times, independently, the sample has met each group."""
+    if sketch.hits is not None or not sketch.runs or not len(codes):
+        return np.bincount(codes, sketch.hits).astype(np.int64)
+    starts = np.flatnonzero(np.diff(codes, prepend=-1) | np.diff(sketch.folds, prepend=0))
+    lengths = np.diff(starts, append=len(codes))
+    return np.bincount(codes[starts], np.where(lengths > _LONGEST_RUN, lengths, 1)).astype(np.int64)
+
+
+def unseen_groups(hits: np.ndarray, rate: float) -> tuple[float, float]:
+    """How many groups a sample at `rate` has missed, and how far off that may be.
+
+    With f(j) groups met j times, (j + 1)·f(j + 1)/f(j) is linear in j if group sizes are all
+    equal, Poisson, negative binomial or a power law. The line through j = 1 and 2 tells which,
+    and so how fast new groups would have kept coming in the rest of the rows.
+    """
+    once, twice, thrice = np.bincount(np.minimum(hits, 4), minlength=5)[1:4].astype(float)
+    if rate >= 1 or not once:
+        return 0.0, 0.0
+    rest = (1 - rate) / rate
+    level, level_error = 2 * twice / once, 2 * math.sqrt(twice + 0.5) / once
+    slope = 3 * thrice / max(twice, 1) - level
+    slope_error = 3 * math.sqrt(thrice + 0.5) / max(twice, 1)
+    slope *= slope**2 / (slope**2 + slope_error**2)
+    low = _still_to_come(level + level_error, slope - slope_error, rest)
+    high = _still_to_come(max(level - level_error, 0), slope + slope_error, rest)
+    return once * _still_to_come(level, slope, rest), once * (high - low) / 2
+
+
+def _still_to_come(level: float, slope: float, rest: float) -> float:
+    """The integral of (1 + slope·s)^(-level/slope) from 0 to `rest`."""
+    slope = min(max(slope, -0.999 / rest), 1) or 1e-9
+    stretch = math.log1p(slope * rest) / slope
+    power = (slope - level) * stretch
+    return stretch * (math.expm1(power) / power if power else 1)
+
+
+def _group_weights(sketch: Sketch, codes: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, float]:
+    weights, rare = np.ones(len(hits)), hits == 1
+    missed, error = unseen_groups(hits, sketch.rate)
+    if not missed:
+        return weights, 0.0
+    # A group cannot stand for more groups than its sampled rows stand for rows.
+    most = np.maximum(1, np.bincount(codes, sketch.weights)[rare])
+    weights[rare] = np.minimum(1 + missed / rare.sum(), most)
+    total = weights.sum()
+    guessed = 0.08 * math.log(total / len(hits)) * min(1, 8 * (1 - rare.mean()))
+    return weights, math.hypot(math.log1p(2 * error / total), guessed, 0.1 * missed / total)
+
+
+def _with_values(
+    step: Step,
+    behaviour: Groups,
+    sketch: Sketch,
+    groups: Sketch,
+    codes: np.ndarray,
+    first: np.ndarray,
+) -> Sketch:
+    """`groups` with the columns that the real kernel computes from their sampled rows."""
+    keyed = replace(step, wanted=list(dict.fromkeys([*behaviour.keys, *step.wanted])))
+    made = keyed.on_each_server([sketch], Grade.ESTIMATE)
+    wanted = keys_on_servers(sketch.table, behaviour.keys, sketch.servers).take(first)
+    rows = Finder(keys_on_servers(made.table, behaviour.keys, made.servers))(wanted)
+    table = made.select(step.wanted).pick(rows).table
+    growth = np.bincount(codes, sketch.weights) / np.bincount(codes) / groups.weights
+    additive = [name for name in behaviour.additive if name in step.wanted]
+    for name in additive:
+        at = table.schema.get_field_index(name)
+        table = table.set_column(at, table.field(at), _scaled(table[name], growth))
+    # What depends on a group's total is doubtful where the sample has only a few of its rows.
+    rough = not behaviour.combiner and not sketch.whole and sketch.rate < 1
+    hits = sightings(sketch, codes)
+    doubt = (
+        float(np.average(1 / np.sqrt(hits), weights=groups.weights)) if rough and len(hits) else 0
+    )
+    return replace(groups, table=table).doubted(0.02 + doubt * (1 - sketch.rate))
+
+
+def _scaled(column: pa.ChunkedArray, factors: np.ndarray) -> pa.ChunkedArray | pa.Array:
+    kind = column.type
+    numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    if not numeric or np.allclose(factors, 1):
+        return column
+    values = column.cast(pa.float64(), safe=False).fill_null(0).to_numpy() * factors
+    values = np.round(values) if pa.types.is_integer(kind) else values
+    return pa.array(values, mask=column.is_null().to_numpy()).cast(kind, safe=False)

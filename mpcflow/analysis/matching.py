@@ -1,0 +1,170 @@
+"""Which rows of a join's other side each row of one side meets, though both may be samples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.groups import keys_on_servers, sightings, unseen_groups
+from mpcflow.analysis.local import together
+from mpcflow.analysis.sketch import Sketch
+from mpcflow.core.grouping import KeyIndex, factorize, null_keys
+from mpcflow.core.key_types import comparable
+from mpcflow.core.tables import concat, take
+
+# A sample that has met a key this often knows its rows well enough.
+_WELL_KNOWN = 32
+# Without a look-up, one that has met it this often is still better than an average.
+_COMMON = 3
+
+# Gives the sketch of all a side's rows that have one of the given keys.
+LookUp = Callable[[pa.Table], Sketch]
+
+
+@dataclass(frozen=True)
+class Side:
+    """One input of a join. `origins` tells whether two samples could share their rows."""
+
+    sketch: Sketch
+    on: tuple[str, ...]
+    origins: frozenset[object]
+    look_up: LookUp | None = None
+
+    @cached_property
+    def keys(self) -> pa.Table:
+        """The key of each row."""
+        return keys_on_servers(self.sketch.table, self.on, None)
+
+
+@dataclass(frozen=True)
+class Match:
+    """Row i of `rows` meets, with chance `likely[i]`, the rows of `partners` in group `codes[i]`.
+
+    That is -1 for none. Their weights count `scale[i]` times. `groups` numbers the partners.
+    """
+
+    rows: Sketch
+    partners: Sketch
+    groups: np.ndarray
+    codes: np.ndarray
+    likely: np.ndarray
+    scale: np.ndarray | float = 1.0
+    doubt: float = 0.0
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        """How many true rows each row meets."""
+        weights = np.append(np.bincount(self.groups, self.partners.weights), 0)
+        return weights[self.codes] * self.scale
+
+
+def match(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generator) -> Match:
+    """The partners of the rows of `side`."""
+    if other.sketch.rate >= 1 or not side.on:
+        return _among(side, other, nulls_equal)
+    if other.look_up is None:
+        return _guessed(side, other, nulls_equal, rng)
+    found = _completed(other, side.keys)
+    doubt = 0.0 if found.sketch.rate >= 1 else 0.05
+    return replace(_among(side, found, nulls_equal), doubt=doubt)
+
+
+def with_costly_keys(side: Side, other: Side) -> Side:
+    """`side` with all its rows of keys that are so heavy in `other` that one row matters."""
+    sketch, partners = side.sketch, other.sketch
+    if sketch.rate >= 1 or side.look_up is None or not side.on or not len(partners):
+        return side
+    codes, first = factorize(other.keys)
+    degrees = np.bincount(codes, partners.weights)
+    sure = np.bincount(codes) >= (1 if partners.rate >= 1 else 2 * _COMMON)
+    usual = max(np.median(degrees) if partners.rate >= 1 else 1, 1) * sketch.total / sketch.p
+    costly = first[sure & (degrees / sketch.rate > usual / 20) & (degrees > 8 * degrees.mean())]
+    return _completed(side, take(other.keys, costly), keep_rest=True) if len(costly) else side
+
+
+def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
+    """`side` with the rows that have `keys` looked up, unless its sample knows them well."""
+    assert side.look_up is not None
+    wanted, held = comparable(keys, side.keys)
+    index = KeyIndex(wanted)
+    codes = index.find(held, nulls_equal=True)
+    known = np.bincount(codes + 1, minlength=len(index.first) + 1)[1:] >= _WELL_KNOWN
+    kept = side.sketch.pick(np.flatnonzero(np.append(known, keep_rest)[codes]))
+    if known.all():
+        return replace(side, sketch=kept)
+    found = side.look_up(take(keys, index.first[~known]).rename_columns(side.on))
+    both = together(concat([kept.table, found.table], kept.table.schema), [kept, found])
+    rate = kept.rate if keep_rest else found.rate
+    sketch = replace(both, spread=kept.spread, rate=rate, everywhere=kept.everywhere)
+    return replace(side, sketch=sketch)
+
+
+def _placed_keys(side: Side, other: Side) -> tuple[pa.Table, pa.Table]:
+    """Both sides' keys, equal where their rows meet."""
+    placed = not (side.sketch.everywhere or other.sketch.everywhere)
+    mine, theirs = (
+        keys_on_servers(each.sketch.table, each.on, each.sketch.servers if placed else None)
+        for each in (side, other)
+    )
+    return comparable(mine, theirs)
+
+
+def _among(side: Side, other: Side, nulls_equal: bool) -> Match:
+    mine, theirs = _placed_keys(side, other)
+    index = KeyIndex(theirs)
+    codes = index.find(mine, nulls_equal=nulls_equal)
+    return Match(side.sketch, other.sketch, index.codes, codes, (codes >= 0).astype(float))
+
+
+def _guessed(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generator) -> Match:
+    """A key that is common in the other sample meets its rows. A rare one meets the average.
+
+    That average is counted where the samples are independent and overlap enough. Otherwise the
+    side with fewer keys is taken to have only keys of the other side.
+    """
+    seen, mine, theirs = _among(side, other, nulls_equal), side.sketch, other.sketch
+    hits = sightings(theirs, seen.groups)
+    weights = np.bincount(seen.groups, theirs.weights)
+    rare_groups = np.flatnonzero(hits < _COMMON)
+    rare = ~np.append(hits >= _COMMON, False)[seen.codes] & (nulls_equal | ~null_keys(side.keys))
+    if not rare.any() or not len(rare_groups):
+        return replace(seen, doubt=0.1)
+    their_keys = len(rare_groups) + unseen_groups(hits, theirs.rate)[0]
+    my_codes = factorize(_placed_keys(side, other)[0])[0]
+    my_hits = sightings(mine, my_codes)[np.unique(my_codes[rare])]
+    my_keys = len(my_hits) + unseen_groups(my_hits, mine.rate)[0]
+    degree = max(1.0, weights[rare_groups].sum() / their_keys)
+    contained = degree * min(1, their_keys / my_keys)
+    counted = float(np.average(seen.degrees[rare], weights=mine.weights[rare]))
+    overlap = len(np.unique(seen.codes[rare])) - 1
+    independent = not side.origins & other.origins and not (_is_sorted(side) and _is_sorted(other))
+    expected = rare.sum() * contained * theirs.rate
+    if independent and max(overlap, expected) >= 30:
+        average, doubt = counted, 2.5 / math.sqrt(overlap + 1)
+    else:
+        average, doubt = contained, 0.7
+    codes = seen.codes.copy()
+    strays = rare & (codes < 0)
+    codes[strays] = rng.choice(rare_groups, np.count_nonzero(strays))
+    scale = np.where(rare, average / np.append(weights, 1)[codes], 1)
+    likely = np.where(rare, min(1, average / degree), seen.likely)
+    guess = Match(mine, theirs, seen.groups, codes, likely, scale)
+    pairs = guess.degrees * mine.weights
+    return replace(guess, doubt=0.05 + doubt * pairs[rare].sum() / max(pairs.sum(), 1))
+
+
+def _is_sorted(side: Side) -> bool:
+    """Whether the sample comes from a few stretches of rows that may be in the order of keys."""
+    sketch = side.sketch
+    if not sketch.runs or len(sketch) < 2:
+        return False
+    column = side.keys.column(0)
+    if not pa.types.is_integer(column.type):
+        return True
+    values = column.fill_null(0).to_numpy()
+    return bool(abs(np.mean(values[1:] >= values[:-1]) - 0.5) > 0.3)

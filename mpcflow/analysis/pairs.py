@@ -1,0 +1,182 @@
+"""The sketch behind a local join, which is counted but not built."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.heavy import heavy_keys
+from mpcflow.analysis.local import together
+from mpcflow.analysis.matching import Match, Side, match, with_costly_keys
+from mpcflow.analysis.reservoir import blank
+from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch, Unknown
+from mpcflow.analysis.step import Step
+from mpcflow.core.behaviour import Pairs
+from mpcflow.core.key_types import cast_keys
+from mpcflow.core.schemas import schema_of
+from mpcflow.core.tables import concat, take
+
+LEFT, RIGHT = 0, 1
+_KEEPS_UNMATCHED = {"left": [LEFT], "anti": [LEFT], "right": [RIGHT], "outer": [LEFT, RIGHT]}
+# So few pairs are all drawn, as they are to find a schema.
+_FEW_PAIRS = 1000
+
+
+def needs_of(behaviour: Pairs, wanted: set[str]) -> list[set[str]]:
+    """The columns that each side's sketch must have."""
+    origins = [behaviour.columns[name] for name in wanted]
+    return [
+        {*on, *(name for origin in origins if (name := origin[side]) is not None)}
+        for side, on in enumerate((behaviour.left_on, behaviour.right_on))
+    ]
+
+
+def joined(step: Step, behaviour: Pairs, left: Side, right: Side) -> Sketch:
+    """Rows of one side, weighted by their partners; or, for columns of both, some of the pairs."""
+    join = _Join(step, behaviour, _on_the_same_servers([left, right]))
+    pieces = [] if behaviour.how == "anti" else [join.matched()]
+    pieces += [join.unmatched(side) for side in _KEEPS_UNMATCHED.get(behaviour.how, [])]
+    if len(pieces) == 1:
+        return pieces[0]
+    tables = [piece.table for piece in pieces]
+    both = together(concat(tables, tables[0].schema), pieces)
+    heavy = max((piece.heavy for piece in pieces), key=lambda h: h[1][0].rows if h[1] else 0)
+    return replace(both, cover=pieces[0].cover, heavy=heavy)
+
+
+def _on_the_same_servers(sides: list[Side]) -> list[Side]:
+    """If a side has the rows of only some servers, the join is sketched on those."""
+    covers = [side.sketch.cover for side in sides if side.sketch.cover is not None]
+    if all(side.sketch.everywhere for side in sides):
+        return [replace(sides[LEFT], sketch=sides[LEFT].sketch.on_every_server()), sides[RIGHT]]
+    if not covers:
+        return sides
+    covered = [cover.alone | cover.typical for cover in covers]
+    if not np.array_equal(covered[0], covered[-1]):
+        return [replace(side, sketch=side.sketch.even) for side in sides]
+    return [_covered_like(side, covered[0], covers[0]) for side in sides]
+
+
+def _covered_like(side: Side, covered: np.ndarray, cover: Cover) -> Side:
+    sketch = side.sketch
+    if sketch.everywhere or sketch.cover is not None:
+        return side
+    kept = replace(sketch.pick(np.flatnonzero(covered[sketch.servers])), cover=cover)
+    return replace(side, sketch=kept.doubted(0))
+
+
+class _Join:
+    def __init__(self, step: Step, behaviour: Pairs, sides: list[Side]) -> None:
+        self._step, self._behaviour, self._sides = step, behaviour, sides
+        self._matches: dict[int, Match] = {}
+        origins = [behaviour.columns[name] for name in step.wanted]
+        self._gives = [
+            any(origin[side] is not None and origin[1 - side] is None for origin in origins)
+            for side in (LEFT, RIGHT)
+        ]
+
+    def matched(self) -> Sketch:
+        """The pairs, or the left rows that are in one."""
+        semi = self._behaviour.how == "semi"
+        side = LEFT if semi else self._leading_side()
+        if not semi:
+            self._sides[side] = with_costly_keys(self._sides[side], self._sides[1 - side])
+        found = self._match(side)
+        factors = found.likely if semi else found.degrees
+        weighted = self._weighted(side, factors)
+        if semi or not self._gives[1 - side]:
+            return replace(weighted, table=self._columns({side: weighted.table}, len(weighted)))
+        return self._drawn(side, weighted, np.flatnonzero(factors))
+
+    def unmatched(self, side: int) -> Sketch:
+        """The rows of `side` that are in no pair."""
+        if self._sides[side].sketch.everywhere:
+            raise Unknown("it keeps the unmatched rows of a broadcast")
+        weighted = self._weighted(side, 1 - self._match(side).likely)
+        return replace(weighted, table=self._columns({side: weighted.table}, len(weighted)))
+
+    def _leading_side(self) -> int:
+        """The side whose rows carry the weights: one whose partners can all be found."""
+
+        def merit(side: int) -> tuple[object, ...]:
+            mine, other = self._sides[side].sketch, self._sides[1 - side]
+            findable = other.sketch.rate >= 1, other.look_up is not None and other.sketch.rate < 1
+            size = mine.total if mine.rate < 1 else 0
+            return not mine.everywhere, findable, size, self._gives[side], mine.total
+
+        return max((LEFT, RIGHT), key=merit)
+
+    def _match(self, side: int) -> Match:
+        if side not in self._matches:
+            mine, other = self._sides[side], self._sides[1 - side]
+            self._matches[side] = match(mine, other, self._behaviour.nulls_equal, self._step.rng)
+        return self._matches[side]
+
+    def _weighted(self, side: int, factors: np.ndarray) -> Sketch:
+        """The rows of `side`, each counted `factors` times. They still have their own columns."""
+        found, other = self._match(side), self._sides[1 - side].sketch
+        rows = np.flatnonzero(factors)
+        sketch = found.rows.pick(rows, found.rows.weights[rows] * factors[rows])
+        sketch = replace(sketch, grade=min(sketch.grade, Grade.MULTISET), hits=None, whole=())
+        if other.grade is Grade.ESTIMATE:
+            why = sketch.why or other.why
+            doubts = sorted([sketch.doubt, other.doubt])  # both often come from one cause
+            sketch = replace(sketch, doubt=doubts[1] + doubts[0] / 4).doubted(found.doubt, why)
+            if found.partners.rate < 1 <= sketch.rate:
+                sketch = sketch.doubted(3 / np.sqrt(1 + len(np.unique(found.codes))))
+        sketch = sketch.recounted(found.rows.spread)
+        on = self._sides[side].on
+        return replace(sketch, heavy=(on, heavy_keys(sketch, on)))
+
+    def _drawn(self, side: int, weighted: Sketch, rows: np.ndarray) -> Sketch:
+        """At most a third of the pairs of `weighted`, which is those `rows` of the side."""
+        found, rng = self._match(side), self._step.rng
+        sizes, order = np.bincount(found.groups), np.argsort(found.groups, stable=True)
+        codes = found.codes[rows]
+        ends = np.cumsum(sizes[codes])
+        count = int(ends[-1]) if len(ends) else 0
+        share = min(1, max(_FEW_PAIRS, min(CAP, weighted.total / 3)) / max(count, 1))
+        pairs = _some_of(count, share, rng)
+        owners = np.searchsorted(ends, pairs, side="right")
+        partners = order[np.cumsum(sizes)[codes[owners]] - (ends[owners] - pairs)]
+        parts = found.partners.weights[partners]
+        parts = parts / np.bincount(found.groups, found.partners.weights)[codes[owners]]
+        weights = weighted.weights[owners] * parts / share
+        exact = weighted.grade > Grade.ESTIMATE and share >= 1
+        drawn = weighted.pick(owners, np.round(weights) if exact else weights)
+        tables = {side: drawn.table, 1 - side: take(found.partners.table, partners)}
+        drawn = replace(drawn, table=self._columns(tables, len(drawn)))
+        if weighted.rate < 1 and len(pairs) > 1.2 * len(np.unique(owners)):
+            drawn = replace(drawn, runs=True)
+        if share >= 1:
+            return drawn
+        if weighted.rate >= 1:
+            drawn = drawn.left_to_chance(rng)
+        return replace(drawn, rate=drawn.rate * share)
+
+    def _columns(self, tables: dict[int, pa.Table], rows: int) -> pa.Table:
+        """The wanted columns of the output, from these sides' rows. The rest are null."""
+        if not self._step.wanted:
+            return blank(rows)
+        schema, columns = schema_of(self._step.node), []
+        for name in self._step.wanted:
+            origin, kind = self._behaviour.columns[name], schema.field(name).type
+            held = [tables[side][origin[side]] for side in tables if origin[side] is not None]
+            columns.append(_as(held[0], kind) if held else pa.nulls(rows, kind))
+        return pa.table(columns, names=list(self._step.wanted))
+
+
+def _as(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(kind) and column.type != kind:
+        return cast_keys(column, kind.value_type).dictionary_encode().cast(kind)
+    return cast_keys(column, kind)
+
+
+def _some_of(count: int, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Each number below `count` with a chance of `share`, in order."""
+    if share >= 1:
+        return np.arange(count)
+    chosen = np.cumsum(rng.geometric(share, int(count * share * 1.05) + 200)) - 1
+    return chosen[chosen < count]

@@ -1,0 +1,240 @@
+"""Passes over the real data, on the workers. Only counts and bounded samples come back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.memo import feeds
+from mpcflow.analysis.reservoir import Draw, Drawn, Finder, Reservoir, merged
+from mpcflow.compiler.pruning import prune
+from mpcflow.core.kernel import Part
+from mpcflow.core.nodes import Map, Node, Shuffle, Source, rewrite, upstream
+from mpcflow.core.routers import Router, Routes, Stay, Traits, reads, traits
+from mpcflow.core.routing import route
+from mpcflow.core.schemas import schema_of, traits_of
+from mpcflow.core.server import Server
+from mpcflow.core.sizes import fixed_width, row_bytes
+from mpcflow.runtime.session import Session, Visit
+
+Visited = Iterator[tuple[Server, Sequence[Part]]]
+
+
+class TooMuchWork(Exception):
+    """A pass met more rows than planning may spend on it."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """What each server receives in a stage: its rows, and the bytes of the `sized` columns."""
+
+    rows: np.ndarray
+    bytes: np.ndarray
+    sized: tuple[str, ...]
+
+
+class Scanner:
+    """Counts, samples and looks up the rows of nodes, and keeps track of the rows read."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.p: int = session.p
+        self.seed: int = session.seed
+        self.rows_read = 0
+
+    def survey(
+        self, stages: Sequence[Shuffle], draws: Mapping[Node, Draw]
+    ) -> tuple[dict[Shuffle, Count], dict[Node, Drawn]]:
+        """In one pass, route the rows of `stages` without sending them, and make the `draws`."""
+        wanted: dict[Node, set[str]] = {node: draw.reads for node, draw in draws.items()}
+        for stage in stages:
+            wanted.setdefault(stage.data, set()).update(_to_count(stage))
+            wanted.update({side: set(schema_of(side).names) for side in stage.sides})
+        if not wanted:
+            return {}, {}
+        at = {node: i for i, node in enumerate(wanted)}
+        tallies = [self._tally(stage, at, wanted[stage.data]) for stage in stages]
+        jobs = [(at[node], draw, self._is_copied(node)) for node, draw in draws.items()]
+        results = self._visit(wanted, partial(_survey, tallies, jobs))
+        counts = {}
+        for i, (stage, tally) in enumerate(zip(stages, tallies, strict=True)):
+            rows, sizes = np.sum([sums[i] for sums, _ in results], axis=0)
+            counts[stage] = Count(rows, sizes, tally.sized)
+        drawn = {
+            node: merged(draw, [shares[i] for _, shares in results], schema_of(node), self.p)
+            for i, (node, draw) in enumerate(draws.items())
+        }
+        return counts, drawn
+
+    def count_keys(self, keys: Sequence[tuple[Node, pa.Table]]) -> list[np.ndarray]:
+        """For each node and table of distinct keys, the node's rows with each key."""
+        wanted: dict[Node, set[str]] = {}
+        for node, table in keys:
+            wanted.setdefault(node, set()).update(table.column_names)
+        at = {node: i for i, node in enumerate(wanted)}
+        results = self._visit(wanted, partial(_count_keys, [(at[n], table) for n, table in keys]))
+        return [np.sum(counts, axis=0) for counts in zip(*results, strict=True)]
+
+    def call(self, node: Map, draw: Draw, servers: Sequence[int], most: int) -> Drawn:
+        """Run `node` on just `servers`, on their true inputs. Each may give `most` rows."""
+        collect = partial(_stream, draw, most)
+        shares = self._visit({node: draw.reads}, collect, sorted(servers))
+        if any(share is None for share in shares):
+            raise TooMuchWork
+        return merged(draw, shares, schema_of(node), self.p)
+
+    def _visit(
+        self, wanted: Mapping[Node, Collection[str]], collect: Any, servers: list[int] | None = None
+    ) -> list[Any]:
+        bare = rewrite(list(wanted), _bare)
+        joined: dict[Node, set[str]] = {}
+        for node, columns in zip(bare, wanted.values(), strict=True):
+            joined.setdefault(node, set()).update(columns)
+        pruned = dict(zip(joined, prune(joined), strict=True))
+        nodes = list(pruned.values())
+        behind = upstream(nodes, feeds)
+        readers = {node.reader for node in behind if isinstance(node, Source)}
+        rows = sum(reader.estimated_rows for reader in readers)
+        if servers is not None:
+            nodes = rewrite(nodes, partial(_only_to, servers, self.p))
+            if not any(isinstance(node, Shuffle) for node in behind):
+                rows = rows * len(servers) // self.p
+        self.rows_read += rows
+        places = [list(pruned).index(node) for node in bare]
+        visit = Visit(nodes, partial(_by_place, collect, places), servers=servers)
+        return self._session.visit([visit])[0]
+
+    def _is_copied(self, node: Node) -> bool:
+        return isinstance(node, Shuffle) and traits_of(node, self.p).to_all
+
+    def _tally(self, stage: Shuffle, at: Mapping[Node, int], read: Collection[str]) -> _Tally:
+        sized = tuple(name for name in varying(schema_of(stage)) if name in read)
+        places = [at[node] for node in feeds(stage)]
+        return _Tally(stage.name, stage.router, traits_of(stage, self.p), stage.step, places, sized)
+
+
+def varying(schema: pa.Schema) -> list[str]:
+    """The columns whose values differ in size."""
+    return [field.name for field in schema if fixed_width(field.type) is None]
+
+
+def _to_count(stage: Shuffle) -> list[str]:
+    """The columns that routing reads, and those whose sizes come at no cost."""
+    made_anyway = isinstance(stage.data, Map) and not stage.data.kernel.trusted
+    sized = varying(schema_of(stage)) if stage.control or made_anyway else []
+    return [*reads(stage.router, schema_of(stage.data)), *sized]
+
+
+def _bare(node: Node) -> Node:
+    """The same rows, without waiting for other stages or sending them to their own server."""
+    if not isinstance(node, Shuffle):
+        return node
+    if isinstance(node.router, Stay) and schema_of(node).equals(schema_of(node.data)):
+        return node.data
+    return replace(node, inputs=tuple(feeds(node)), waits=0) if node.waits else node
+
+
+def _only_to(servers: list[int], p: int, node: Node) -> Node:
+    if not isinstance(node, Shuffle) or node.control:
+        return node
+    found = traits_of(node, p)
+    if found.to_all or found.stays:
+        return node
+    return replace(node, router=_OnlyTo(node.router, np.isin(np.arange(p), servers)))
+
+
+class _OnlyTo(Router):
+    """Routes as `router` does, but sends only to the `chosen` servers."""
+
+    def __init__(self, router: Router, chosen: np.ndarray) -> None:
+        self._router = router
+        self._chosen = chosen
+
+    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
+        rows, servers = route(self._router, part, server, others)
+        kept = np.flatnonzero(self._chosen[servers])
+        return kept if rows is None else rows[kept], servers[kept]
+
+    def _reads(self, schema: pa.Schema) -> Sequence[str]:
+        return reads(self._router, schema)
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return Traits(trusted=True, uses_up=traits(self._router, schema, p).uses_up)
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Counts one stage. `places` says which of a visit's nodes are its rows and side inputs."""
+
+    name: str
+    router: Router
+    traits: Traits
+    step: int
+    places: list[int]
+    sized: tuple[str, ...]
+
+    def add(self, sums: np.ndarray, server: Server, tables: Sequence[pa.Table]) -> None:
+        table, *sides = (tables[place] for place in self.places)
+        if not table.num_rows:
+            return
+        sizes = row_bytes(table.select(self.sized))
+        if self.traits.to_all:
+            sums += [[table.num_rows], [np.sum(sizes)]]
+            return
+        rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
+        sums[0] += np.bincount(servers, minlength=server.count)
+        if isinstance(sizes, np.ndarray):
+            sent = sizes if rows is None else sizes[rows]
+            sums[1] += np.bincount(servers, sent, server.count).astype(np.int64)
+
+
+def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:
+    """Hand `collect` the part at each of `places`. One that is asked for twice is kept whole."""
+    if len(set(places)) == len(places):
+        return collect(visited)
+    whole = ((server, [part.table() for part in parts]) for server, parts in visited)
+    return collect(
+        (server, [Part(tables[i].schema, [tables[i]]) for i in places]) for server, tables in whole
+    )
+
+
+def _survey(
+    tallies: Sequence[_Tally], draws: Sequence[tuple[int, Draw, bool]], visited: Visited
+) -> tuple[list[np.ndarray], list[Reservoir]]:
+    sums: list[np.ndarray] = []
+    shares = [Reservoir(draw) for _, draw, _ in draws]
+    for server, parts in visited:
+        sums = sums or [np.zeros((2, server.count), np.int64) for _ in tallies]
+        tables = [part.table() for part in parts]
+        for tally, into in zip(tallies, sums, strict=True):
+            tally.add(into, server, tables)
+        for (place, _, copied), share in zip(draws, shares, strict=True):
+            if server.index == 0 or not copied:
+                share.add(server.index, tables[place])
+    return sums, [share.close() for share in shares]
+
+
+def _count_keys(keys: Sequence[tuple[int, pa.Table]], visited: Visited) -> list[np.ndarray]:
+    finders = [Finder(table) for _, table in keys]
+    counts = [np.zeros(table.num_rows, np.int64) for _, table in keys]
+    for _, parts in visited:
+        tables = [part.table() for part in parts]
+        for (place, _), finder, into in zip(keys, finders, counts, strict=True):
+            if tables[place].num_rows:
+                into += np.bincount(finder(tables[place]) + 1, minlength=len(into) + 1)[1:]
+    return counts
+
+
+def _stream(draw: Draw, most: int, visited: Visited) -> Reservoir | None:
+    share = Reservoir(draw)
+    for server, (part,) in visited:
+        for table in part:
+            share.add(server.index, table)
+            if share.counts[server.index] > most:
+                return None
+    return share.close()

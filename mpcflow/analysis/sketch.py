@@ -1,0 +1,259 @@
+"""A sketch: a bounded table of weighted rows that stands for a node's rows on all servers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis.forecast import HeavyKey
+from mpcflow.analysis.reservoir import Drawn, only
+from mpcflow.analysis.spread import Spread, from_folds, from_servers
+from mpcflow.core.tables import take
+
+# The most rows that a sketch keeps.
+CAP = 1 << 18
+FOLDS = 16
+# The fold of a row that was not left to chance.
+SURE = -1
+
+
+class Unknown(Exception):
+    """A node cannot be sketched. The message says why."""
+
+
+class Grade(IntEnum):
+    """How true a sketch is."""
+
+    ESTIMATE = 0
+    MULTISET = 1  # each server has just these values, as often as their weights say
+    LITERAL = 2  # these are the rows, in their order
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The only servers that a sketch has rows of: see `spread.from_servers`."""
+
+    alone: np.ndarray
+    typical: np.ndarray
+    boost: float = 1.0
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Row i of `table` lies on `servers[i]` and stands for `weights[i]` rows. Servers ascend.
+
+    A true row had a chance of `rate` to be in it. Rows that chance took or left together share
+    one of `fold_count` folds, so the folds differ as independent samples would.
+    """
+
+    table: pa.Table
+    servers: np.ndarray
+    weights: np.ndarray
+    folds: np.ndarray
+    spread: Spread
+    grade: Grade = Grade.ESTIMATE
+    counted: bool = False  # the spread is exact
+    rate: float = 1.0
+    fold_count: int = FOLDS
+    doubt: float = 0.0  # the log of a factor by which assumptions may be off
+    why: str = ""
+    everywhere: bool = False  # every server holds the rows that server 0 does
+    cover: Cover | None = None
+    whole: tuple[str, ...] = ()  # rows with equal values of these were taken together
+    runs: bool = False  # neighbouring rows were taken together
+    hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
+    heavy: tuple[Sequence[str], Sequence[HeavyKey]] = ((), ())  # a join's keys with most output
+
+    def __len__(self) -> int:
+        return len(self.servers)
+
+    @property
+    def p(self) -> int:
+        """The number of servers."""
+        return len(self.spread.rows)
+
+    @property
+    def total(self) -> float:
+        """The rows of all servers."""
+        return float(self.spread.rows.sum())
+
+    @property
+    def complete(self) -> bool:
+        """Whether no row was left out."""
+        return self.rate >= 1 and self.cover is None
+
+    def select(self, columns: Sequence[str]) -> Sketch:
+        """The same rows with only these columns."""
+        if list(columns) == [name for name in self.table.column_names if name]:
+            return self
+        return replace(self, table=only(self.table, columns))
+
+    def pick(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Sketch:
+        """Those rows, maybe with new weights. The spread is left as it was."""
+        return replace(
+            self,
+            table=take(self.table, rows),
+            servers=self.servers[rows],
+            weights=self.weights[rows] if weights is None else weights,
+            folds=self.folds[rows],
+            hits=None if self.hits is None else self.hits[rows],
+        )
+
+    def moved(self, servers: np.ndarray, rows: np.ndarray | None = None) -> Sketch:
+        """With the rows, or the given `rows`, on other servers, in order of arrival."""
+        order = np.argsort(servers.astype(np.uint16) if self.p <= 1 << 16 else servers, stable=True)
+        picked = self.pick(order if rows is None else rows[order])
+        return replace(picked, servers=servers[order].astype(np.int32), everywhere=False)
+
+    def doubted(self, doubt: float, why: str = "") -> Sketch:
+        """As an estimate that rests on one more assumption."""
+        doubt = math.hypot(self.doubt, doubt)
+        return replace(self, grade=Grade.ESTIMATE, doubt=doubt, why=why or self.why)
+
+    def recounted(self, before: Spread | None = None) -> Sketch:
+        """With the spread that its rows point to. It was `before`, if they have not moved."""
+        p, exact = self.p, self.grade > Grade.ESTIMATE
+        own = np.bincount(self.servers, self.weights, p).astype(float)
+        if self.cover is not None and before is not None:
+            spread, boost = from_servers(own, self.cover.alone, self.cover.typical, before)
+            return replace(
+                self, spread=spread, cover=replace(self.cover, boost=boost), counted=False
+            )
+        if exact or self.rate >= 1:
+            spread = Spread.certain(own)
+        else:
+            cells = (self.folds.astype(np.int64) + 1) * p + self.servers
+            table = np.bincount(cells, self.weights, (self.fold_count + 1) * p).reshape(-1, p)
+            shape = np.ones(p) if before is None or self.everywhere else before.rows
+            spread = from_folds(table[0].astype(float), table[1:], self.rate, shape)
+            # A few more sampled rows, or any at all, could have come up.
+            spread = replace(spread, high=spread.high + 3 * self._typical_weight())
+        if self.everywhere:
+            spread = replace(spread, rows=np.full(p, own[0]))
+        return replace(self, spread=spread, counted=exact and own.max() < 2**53)
+
+    def _typical_weight(self) -> float:
+        return float(self.weights.mean()) if len(self) else 1 / max(self.rate, 1e-12)
+
+    def parts(self) -> Iterator[tuple[int, pa.Table]]:
+        """Each server with its rows."""
+        return ((server, self.part(server)) for server in range(self.p))
+
+    def part(self, server: int) -> pa.Table:
+        """The rows on one server."""
+        if self.everywhere:
+            return self.table
+        start, end = self.starts[server : server + 2]
+        return self.table.slice(start, end - start)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each server's rows start, and where the last one's end."""
+        return np.searchsorted(self.servers, np.arange(self.p + 1))
+
+    def thinned(self, rng: np.random.Generator, cap: int = CAP) -> Sketch:
+        """A sample of about `cap` of the rows, if there are more. The spread stays."""
+        if len(self) <= cap:
+            return self
+        share = cap / len(self)
+        rows = np.flatnonzero(rng.random(len(self)) < share)
+        kept = self.pick(rows, self.weights[rows] / share)
+        return replace(kept.left_to_chance(rng), rate=self.rate * share, whole=())
+
+    def left_to_chance(self, rng: np.random.Generator) -> Sketch:
+        """With a fold for each row that was sure."""
+        chance = rng.integers(self.fold_count, size=len(self), dtype=np.int16)
+        folds = np.where(self.folds == SURE, chance, self.folds)
+        return replace(self.doubted(0, self.why or "from a sample"), folds=folds)
+
+    def uncovered(self) -> Sketch:
+        """With the covered servers' rows weighted to stand for those of all servers."""
+        if self.cover is None:
+            return self
+        typical, count = self.cover.typical, int(self.cover.typical.sum())
+        stands_in = typical[self.servers]
+        weights = np.where(stands_in, self.weights * self.cover.boost, self.weights)
+        # Each server is a fold. A lone one is cut into folds of rows, which understates the noise.
+        ranks = (np.cumsum(typical) - 1)[self.servers] if count > 1 else np.arange(len(self))
+        fold_count = min(count, FOLDS) if count > 1 else FOLDS
+        return replace(
+            self.doubted(0 if count > 1 else 0.7),
+            weights=weights,
+            folds=np.where(stands_in, ranks % fold_count, SURE).astype(np.int16),
+            fold_count=fold_count,
+            rate=self.rate / self.cover.boost,
+            cover=None,
+            hits=None,
+        )
+
+    def on_every_server(self) -> Sketch:
+        """With a copy of the rows for each server that holds them."""
+        if not self.everywhere:
+            return self
+        kept = self.thinned(np.random.default_rng(0), max(1, 4 * CAP // self.p))
+        copies = kept.pick(np.tile(np.arange(len(kept)), self.p))
+        servers = np.arange(self.p, dtype=np.int32).repeat(len(kept))
+        return replace(copies, servers=servers, everywhere=False)
+
+    @cached_property
+    def even(self) -> Sketch:
+        """A version with rows on all servers that have any, and one weight on each server."""
+        sketch = self.uncovered().levelled()
+        sparse = sketch.rate < 1 and (np.diff(sketch.starts) == 0)[sketch.spread.rows >= 1].any()
+        if sketch.everywhere or not len(sketch) or not (sparse or self.cover is not None):
+            return sketch
+        ranks = np.arange(len(sketch))
+        if self.cover is not None:
+            ranks = np.random.default_rng(0).permutation(ranks)
+        return sketch.moved(dealt((ranks + 0.5) / len(sketch), sketch.spread.rows))
+
+    def levelled(self) -> Sketch:
+        """The same servers, with one weight for all rows."""
+        if not len(self) or self.weights.min() == self.weights.max():
+            return self
+        ends = np.cumsum(self.weights)
+        if self.grade > Grade.ESTIMATE and ends[-1] <= CAP:
+            rows = np.arange(len(self)).repeat(self.weights.astype(np.int64))
+            return self.pick(rows, np.ones(len(rows)))
+        count = max(1, min(round(ends[-1]), max(len(self), CAP // 4)))
+        rows = np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))
+        picked = self.pick(rows, np.full(count, ends[-1] / count))
+        if picked.weights[0] <= self.weights.min():
+            return picked.doubted(0.02)
+        picked = picked.left_to_chance(np.random.default_rng(0))
+        return replace(picked, rate=self.rate * len(np.unique(rows)) / len(self), runs=True)
+
+
+def dealt(positions: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The server of each position from 0 to 1, if rows lie in runs of `counts`."""
+    ends = np.cumsum(counts, dtype=float)
+    servers = np.searchsorted(ends, positions * ends[-1], side="right")
+    return np.minimum(servers, len(counts) - 1).astype(np.int32)
+
+
+def of_rows(table: pa.Table, servers: np.ndarray, p: int, grade: Grade) -> Sketch:
+    """A sketch in which each row stands for itself."""
+    count = len(servers)
+    blank = Spread.certain(np.zeros(p))
+    sure = np.full(count, SURE, np.int16)
+    return Sketch(table, servers, np.ones(count), sure, blank, grade).recounted()
+
+
+def of_drawn(drawn: Drawn, rng: np.random.Generator) -> Sketch:
+    """A sketch of rows that a scan has drawn, and counted."""
+    sketch = of_rows(drawn.table, drawn.servers, len(drawn.counts), Grade.LITERAL)
+    if drawn.rate >= 1:
+        return sketch
+    return replace(
+        sketch.left_to_chance(rng),
+        weights=sketch.weights / drawn.rate,
+        rate=drawn.rate,
+        spread=Spread.certain(drawn.counts),
+        counted=True,
+    )

@@ -1,0 +1,306 @@
+"""Sketching a plan: from samples of its first nodes, through one rule for each kind of node."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.analysis import local, opaque
+from mpcflow.analysis.facts import Facts
+from mpcflow.analysis.front import SMALL, Place, place_of
+from mpcflow.analysis.groups import grouped
+from mpcflow.analysis.matching import LookUp, Side
+from mpcflow.analysis.memo import Memo, feeds
+from mpcflow.analysis.pairs import joined, needs_of
+from mpcflow.analysis.reservoir import Draw, Drawn
+from mpcflow.analysis.samples import Samples
+from mpcflow.analysis.scan import Scanner
+from mpcflow.analysis.sketch import CAP, Grade, Sketch, Unknown, of_drawn
+from mpcflow.analysis.spread import Spread
+from mpcflow.analysis.stages import inboxes
+from mpcflow.analysis.step import Step, narrowed
+from mpcflow.core import behaviour as does
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
+from mpcflow.core.routers import Stay, reads
+from mpcflow.core.schemas import schema_of, traits_of
+
+# In "sample" mode, a source of up to this many rows is read whole.
+_WHOLE_SAMPLE = 100_000
+# Inputs above this many rows are not read again to give a function its true inbox.
+_LARGE = 1 << 23
+# An estimate that may be off by more than this factor is none.
+_HOPELESS = math.log(100)
+
+Needed = dict[Node, set[str]]
+
+
+@dataclass
+class Evidence:
+    """What all sketchers of one plan share. `called` has the sketches of functions by step."""
+
+    scanner: Scanner
+    may_scan: bool
+    samples: Samples
+    place: Memo[Place] = field(default_factory=lambda: Memo(place_of))
+    called: dict[int, Sketch] = field(default_factory=dict)
+
+
+class Sketcher:
+    """Makes and keeps sketches. With a `rougher` one to fall back on, it may scan any input."""
+
+    def __init__(
+        self, evidence: Evidence, facts: Callable[[Node], Facts], rougher: Sketcher | None = None
+    ) -> None:
+        self._evidence, self._facts, self._rougher = evidence, facts, rougher
+        self._scanner, self._place = evidence.scanner, evidence.place
+        self._p, self._seed = evidence.scanner.p, evidence.scanner.seed
+        self.made: dict[Node, Sketch] = {}
+        self.failed: dict[Node, str] = {}
+
+    def sketch(self, wanted: Mapping[Node, Collection[str]]) -> None:
+        """Put each wanted node in `made`, with at least those columns, or else in `failed`."""
+        needed = self.needs(wanted)
+        self.make(needed, self._scanner.survey([], self.draws(needed))[1])
+
+    def needs(self, wanted: Mapping[Node, Collection[str]]) -> Needed:
+        """The nodes that have yet to be sketched, with their columns."""
+        needed: Needed = {}
+        pending = [(node, set(columns)) for node, columns in wanted.items()]
+        while pending:
+            node, columns = pending.pop()
+            if _is_function(node) and not self._is_drawn(node):
+                columns = set(schema_of(node).names)
+            held = needed.get(node, self._columns_made(node))
+            if node not in self.failed and (held is None or not columns <= held):
+                needed[node] = columns | (held or set())
+                pending += self._asks(node, needed[node])
+        return needed
+
+    def draws(self, needed: Needed) -> dict[Node, Draw]:
+        """The samples that the workers must draw for `make`."""
+        nodes = [node for node in needed if self._is_drawn(node)]
+        return {node: self._draw(node, _in_order(node, needed[node])) for node in nodes}
+
+    def make(self, needed: Needed, drawn: Mapping[Node, Drawn]) -> None:
+        """Sketch the needed nodes, inputs first."""
+        for node in upstream(needed, lambda node: [n for n in feeds(node) if n in needed]):
+            step = Step(node, _in_order(node, needed[node]), self._p, self._seed)
+            try:
+                sketch = self._of_drawn(step, drawn[node]) if node in drawn else self._derive(step)
+                if sketch.doubt > _HOPELESS:
+                    raise Unknown("it rests on too many estimates")
+                self.made[node] = _held_to(self._facts(node), sketch)
+            except Unknown as error:
+                self.failed[node] = str(error)
+                self.made.pop(node, None)
+
+    def _columns_made(self, node: Node) -> set[str] | None:
+        return set(self.made[node].table.column_names) - {""} if node in self.made else None
+
+    def _is_drawn(self, node: Node) -> bool:
+        """Whether the workers sample this node, so that its inputs are not sketched."""
+        place = self._place(node)
+        if self._rougher is None:
+            most = SMALL if self._evidence.may_scan else _WHOLE_SAMPLE
+            return isinstance(node, Source) and place.source_rows <= most
+        return place.front and not _stays(node) and not (isinstance(node, Map) and place.copied)
+
+    def _draw(self, node: Node, columns: Sequence[str]) -> Draw:
+        place, facts = self._place(node), self._facts(node)
+        cap = CAP if place.source_rows <= _LARGE or place.statistic else CAP // 4
+        behaviour = node.kernel.behaviour if isinstance(node, Map) else None
+        by = behaviour.keys if isinstance(behaviour, does.Groups) else ()
+        # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
+        rows = facts.most if facts.full and facts.most else place.source_rows / 32
+        shrinks = by or place.statistic or isinstance(behaviour, does.AtMost | does.Summarises)
+        ceiling = 1.0 if shrinks else min(1.0, cap / max(rows, 1))
+        return Draw(tuple(columns), cap, self._salt(node), ceiling, by)
+
+    def _salt(self, node: Node, purpose: int = 0) -> int:
+        return hash((self._seed, node.step, purpose)) % (1 << 31)
+
+    def _of_drawn(self, step: Step, drawn: Drawn) -> Sketch:
+        sketch = of_drawn(drawn, step.rng)
+        if self._place(step.node).copied:
+            spread = Spread.certain(np.full(self._p, drawn.counts[0]))
+            return replace(sketch, everywhere=True, spread=spread)
+        return replace(sketch, whole=self._draw(step.node, step.wanted).by)
+
+    def _asks(self, node: Node, wanted: set[str]) -> list[tuple[Node, set[str]]]:
+        """The columns that the rule for `node` needs of each input."""
+        if self._is_drawn(node) or not feeds(node) or self._recalled(node) is not None:
+            return []
+        if self._is_opaque(node) and (self._is_near(node) or self._is_large(node)):
+            return [(parent, set()) for parent in feeds(node)]
+        return list(zip(feeds(node), _reads(node, wanted), strict=True))
+
+    def _inputs(self, asks: Iterable[tuple[Node, set[str]]]) -> list[Sketch]:
+        inputs = []
+        for parent, columns in asks:
+            if parent in self.failed:
+                raise Unknown(self.failed[parent])
+            inputs.append(self.made[parent].select(_in_order(parent, columns)))
+        return inputs
+
+    def _derive(self, step: Step) -> Sketch:
+        node = step.node
+        if isinstance(node, Source):
+            return self._evidence.samples.sketch(step)
+        if not feeds(node):
+            raise Unknown("it depends on the turns of a loop")
+        if (recalled := self._recalled(node)) is not None:
+            return recalled
+        inputs = self._inputs(self._asks(node, set(step.wanted)))
+        if self._is_opaque(node):
+            return self._called(step, inputs)
+        return _guarded(partial(self._by_rule, step, inputs), node, inputs)
+
+    def _by_rule(self, step: Step, inputs: list[Sketch]) -> Sketch:
+        node = step.node
+        if not isinstance(node, Map):
+            return inboxes(step, *inputs)
+        match behaviour := node.kernel.behaviour:
+            case does.RowWise():
+                return local.row_wise(step, *inputs)
+            case does.Filters():
+                return local.filtered(step, *inputs)
+            case does.KeepsRows():
+                return local.reordered(step, *inputs)
+            case does.AtMost():
+                return local.at_most(step, behaviour, *inputs)
+            case does.Concatenates():
+                return local.concatenated(step, *inputs)
+            case does.Summarises():
+                return local.summarised(step, behaviour, *inputs)
+            case does.Groups():
+                return grouped(step, behaviour, *inputs)
+            case does.Pairs():
+                keys = behaviour.left_on, behaviour.right_on
+                return joined(step, behaviour, *map(self._side, node.inputs, inputs, keys))
+        return local.of_statistics(step, *inputs)
+
+    def _side(self, node: Node, sketch: Sketch, on: tuple[str, ...]) -> Side:
+        return Side(sketch, on, self._place(node).readers, self._look_up(node, sketch))
+
+    def _look_up(self, node: Node, sketch: Sketch) -> LookUp | None:
+        """How to find all rows of `node` that have some keys, if a scan can."""
+        while isinstance(node, Shuffle) and _stays(node):
+            node = node.data
+        stage = node if isinstance(node, Shuffle) and not self._is_drawn(node) else None
+        origin = node if stage is None else stage.data
+        if self._rougher is None or not self._place(origin).front or self._place(origin).copied:
+            return None
+        wanted = [name for name in sketch.table.column_names if name]
+
+        def look_up(keys: pa.Table) -> Sketch:
+            asks = self._asks(node, set(wanted)) or [(node, set(wanted))]
+            draw = Draw(_in_order(origin, asks[0][1]), 2 * CAP, self._salt(node, 1), among=keys)
+            step = Step(node, wanted, self._p, self._seed)
+            found = of_drawn(self._scanner.survey([], {origin: draw})[1][origin], step.rng)
+            return found if stage is None else inboxes(step, found, *self._inputs(asks[1:]))
+
+        return look_up
+
+    def _is_opaque(self, node: Node) -> bool:
+        """Whether only calls can tell. A built-in kernel on statistics is simply run."""
+        if not isinstance(node, Map) or not isinstance(node.kernel.behaviour, does.Opaque):
+            return False
+        return not (node.kernel.trusted and self._place(node).statistic)
+
+    def _is_near(self, node: Node) -> bool:
+        """Whether a few servers' true inputs of `node` can be had, at a bounded cost."""
+        places = [self._place(parent) for parent in feeds(node)]
+        if self._place(node).statistic or not all(place.near for place in places):
+            return False
+        if not self._evidence.may_scan:
+            return self._place(node).source_rows <= _WHOLE_SAMPLE
+        if self._rougher is None and self._place(node).source_rows > _LARGE:
+            return False
+        return self._place(node).source_rows <= _LARGE or all(place.front for place in places)
+
+    def _is_large(self, node: Node) -> bool:
+        return self._rougher is not None and self._place(node).source_rows > _LARGE
+
+    def _recalled(self, node: Node) -> Sketch | None:
+        return self._evidence.called.get(node.step) if _is_function(node) else None
+
+    def _called(self, step: Step, inputs: list[Sketch]) -> Sketch:
+        node = step.node
+        sketch = opaque.on_true_inputs(step, inputs, self._scanner) if self._is_near(node) else None
+        if sketch is None:
+            asks = list(zip(feeds(node), _reads(node, set(step.wanted)), strict=True))
+            source = self._rougher if self._rougher and self._is_large(node) else self
+            source.sketch(_merged(asks))
+            inputs = [
+                _held_to(self._facts(n), s)
+                for n, s in zip(feeds(node), source._inputs(asks), strict=True)
+            ]
+            sketch = _guarded(partial(opaque.on_sketches, step, inputs), node, inputs)
+        if _is_function(node):
+            # Another plan of the same flow may bring the same step other rows.
+            estimate = sketch.doubted(0, sketch.why or "from the calls for another strategy")
+            self._evidence.called[node.step] = replace(estimate, counted=False)
+        return sketch
+
+
+def _guarded(rule: Callable[[], Sketch], node: Node, inputs: Sequence[Sketch]) -> Sketch:
+    """`rule()`. Rows that were made up can fail where true ones will not, so that is no error."""
+    try:
+        return rule()
+    except Exception as error:
+        literal = all(sketch.grade is Grade.LITERAL for sketch in inputs)
+        users_router = isinstance(node, Shuffle) and not traits_of(node, 1).trusted
+        expected = isinstance(error, MpcflowError | pa.ArrowException) or users_router
+        if not expected or (literal and _is_function(node)):
+            raise
+        raise Unknown(f"a try on a sample failed: {str(error).splitlines()[0]}") from None
+
+
+def _reads(node: Node, wanted: set[str]) -> list[set[str]]:
+    """The columns of each input that decide the wanted ones."""
+    if isinstance(node, Shuffle):
+        routed = reads(node.router, schema_of(node.data))
+        return [{*wanted, *routed}, *(set(schema_of(side).names) for side in node.sides)]
+    assert isinstance(node, Map)
+    behaviour = node.kernel.behaviour
+    if isinstance(behaviour, does.Pairs):
+        return needs_of(behaviour, wanted)
+    if not wanted and isinstance(
+        behaviour, does.RowWise | does.KeepsRows | does.AtMost | does.Concatenates
+    ):
+        return [set() for _ in node.inputs]
+    return [set(needs) for needs in narrowed(node, wanted)[1]]
+
+
+def _held_to(facts: Facts, sketch: Sketch) -> Sketch:
+    """`sketch` with the counts that are known for certain."""
+    if facts.exact and facts.caps is not None:
+        return replace(sketch, spread=Spread.certain(facts.caps), counted=True)
+    if facts.full and facts.most and sketch.total and not sketch.counted:
+        return replace(sketch, spread=sketch.spread * (facts.most / sketch.total))
+    return sketch
+
+
+def _merged(asks: Iterable[tuple[Node, set[str]]]) -> Needed:
+    wanted: Needed = {}
+    for node, columns in asks:
+        wanted.setdefault(node, set()).update(columns)
+    return wanted
+
+
+def _in_order(node: Node, columns: Collection[str]) -> tuple[str, ...]:
+    return tuple(name for name in schema_of(node).names if name in columns)
+
+
+def _is_function(node: Node) -> bool:
+    return isinstance(node, Map) and not node.kernel.trusted
+
+
+def _stays(node: Node) -> bool:
+    return isinstance(node, Shuffle) and isinstance(node.router, Stay)
