@@ -8,13 +8,14 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.grouping import KeyIndex, null_keys
+from mpcflow.core.grouping import KeyIndex, gather, null_keys
 from mpcflow.core.jit import compiled
 from mpcflow.core.key_types import comparable
 from mpcflow.core.tables import BATCH_ROWS, take
 
 # Row numbers, with -1 for a row of nulls. None is every row, in order.
 Picked = np.ndarray | None
+_SPARE = 4
 
 
 def pick(table: pa.Table, rows: Picked) -> pa.Table:
@@ -52,9 +53,9 @@ class JoinIndex:
         """Batches of (probe rows, indexed rows) that match, for probes with these codes."""
         if self.groups < len(self.codes):
             starts, rows = self._rows_by_code
-            begins, ends = starts[:-1].take(codes), starts[1:].take(codes)
+            begins, ends = gather(starts, codes), gather(starts[1:], codes)
             for probes, places in ranges(begins, ends, keep_unmatched):
-                yield probes, rows.take(places)
+                yield probes, gather(rows, places)
         elif keep_unmatched or codes.min() >= 0:  # no key is repeated, so a code is a row
             yield None, codes
         elif len(probes := np.flatnonzero(codes >= 0)):
@@ -78,9 +79,9 @@ def ranges(
         return
     while left:
         size = min(left, BATCH_ROWS)
-        rows, places = np.empty(size, np.int32), np.empty(size, np.int32)
+        rows, places = np.empty((2, size + _SPARE), np.int32)
         row, used = _fill(begins, lengths, row, used, rows, places)
-        yield rows, places
+        yield rows[:size], places[:size]
         left -= size
 
 
@@ -89,10 +90,13 @@ def _fill(
     begins: np.ndarray, lengths: np.ndarray, row: int, used: int, rows: np.ndarray, js: np.ndarray
 ) -> tuple[int, int]:
     """Fill a batch, from `used` places into the range of `row`, and say where it stopped."""
-    at = 0
-    while at < len(rows):
-        count, begin = min(lengths[row] - used, len(rows) - at), begins[row] + used
-        for i in range(count):
+    at, size = 0, len(rows) - _SPARE
+    while at < size:
+        count, begin = min(lengths[row] - used, size - at), begins[row] + used
+        # Most ranges are short, and writing a few too many is cheaper than a branch for each.
+        for i in range(_SPARE):
+            rows[np.uint64(at + i)], js[np.uint64(at + i)] = row, begin + i
+        for i in range(_SPARE, count):
             rows[np.uint64(at + i)], js[np.uint64(at + i)] = row, begin + i
         at, used = at + count, used + count
         if used == lengths[row]:
@@ -102,13 +106,13 @@ def _fill(
 
 @compiled
 def _sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where each code's rows start, and the rows. Code -1 has none, and place -1 is row -1."""
+    """Where each code's rows start, and the rows."""
     starts = np.zeros(groups + 2, np.int32)
     for code in codes:
         starts[code + 2] += 1
     for code in range(groups):
         starts[code + 2] += starts[code + 1]
-    rows = np.full(len(codes) + 1, -1, np.int32)
+    rows = np.empty(len(codes), np.int32)
     for row, code in enumerate(codes):
         rows[starts[code + 1]] = row
         starts[code + 1] += 1

@@ -14,6 +14,8 @@ from mpcflow.core.hashing import hash_rows, value_words
 from mpcflow.core.jit import compiled
 from mpcflow.core.word_table import WordTable
 
+_BLOCK = 256
+
 
 def factorize(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """`(codes, first)`, as in `KeyIndex`."""
@@ -70,7 +72,7 @@ class KeyIndex:
         """The rows that have the word of the key with their code, but not its values."""
         rows = codes
         if len(self._table.first) < len(self._table.codes):
-            rows = np.append(self._table.first, np.int32(-1)).take(codes)
+            rows = gather(self._table.first, codes)
         differ = np.zeros(len(codes), bool)
         for column, held in zip(columns, self._columns, strict=True):
             differ |= _differ(column, held, rows)
@@ -142,7 +144,7 @@ def _values_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
     if not len(a):
         return np.zeros(0, bool)
     if _is_word(a.type):
-        return _own_words(a) != _own_words(b).take(rows)
+        return _own_words(a) != _own_words(b).take(rows, mode="clip")
     if pa.types.is_struct(a.type):
         fields = [_differ(x, y, rows) for x, y in zip(a.flatten(), b.flatten(), strict=True)]
         return np.any([np.zeros(len(a), bool), *fields], axis=0)
@@ -164,6 +166,15 @@ def _lists_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def gather(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The int32 `values` at int32 `places`, and -1 for -1. NumPy would widen the places first."""
+    found = np.empty(len(places), np.int32)
+    for i, place in enumerate(places):
+        found[i] = values[np.uint32(max(place, 0))] | place >> 31
+    return found
+
+
+@compiled
 def _eight(eights: np.ndarray, at: int) -> np.uint64:
     """The eight bytes from `at` on, or as many as the buffer has."""
     start = min(at, len(eights) - 1)
@@ -174,18 +185,30 @@ def _eight(eights: np.ndarray, at: int) -> np.uint64:
 def _bytes_differ(
     a_ends: np.ndarray, a: np.ndarray, b_ends: np.ndarray, b: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
-    differ = np.zeros(len(rows), np.bool_)
-    for i, row in enumerate(rows):
-        if row < 0:
-            continue
-        x, y, left = a_ends[i], b_ends[row], a_ends[i + 1] - a_ends[i]
-        if left != b_ends[row + 1] - y:
-            differ[i] = True
-        elif left:
-            bits = np.uint64(0)
-            while left > 8:
-                bits |= a[np.uint64(x)] ^ b[np.uint64(y)]
-                x, y, left = x + 8, y + 8, left - 8
-            bits |= (_eight(a, x) ^ _eight(b, y)) << np.uint64(64 - 8 * left)
-            differ[i] = bits != 0
+    """A block goes through short loops with no branches first, so that its cache misses overlap."""
+    differ, listed = np.zeros(len(rows), np.bool_), np.empty(_BLOCK, np.uint32)
+    starts, ends = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    heads = np.empty(_BLOCK, np.uint64)
+    for block in range(0, len(rows), _BLOCK):
+        count = 0
+        for i in range(block, min(block + _BLOCK, len(rows))):
+            listed[np.uint32(count)] = i
+            count += rows[np.uint32(i)] >= 0
+        for at in range(count):
+            row = np.uint32(rows[listed[at]])
+            starts[at], ends[at] = b_ends[row], b_ends[row + np.uint32(1)]
+        for at in range(count):
+            heads[at] = _eight(b, starts[at])
+        for at in range(count):
+            i, y = listed[at], starts[at]
+            x = a_ends[i]
+            left = a_ends[i + np.uint32(1)] - x
+            if left != ends[at] - y:
+                differ[i] = True
+            elif left:
+                bits, last = np.uint64(0), _eight(a, x) ^ heads[at]
+                while left > 8:
+                    x, y, left = x + 8, y + 8, left - 8
+                    bits, last = bits | last, _eight(a, x) ^ _eight(b, y)
+                differ[i] = bits | last << np.uint64(64 - 8 * left) != 0
     return differ
