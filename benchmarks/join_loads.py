@@ -59,7 +59,8 @@ def made_up(rows: int = ROWS, seed: int = 0) -> Iterator[Case]:
 
     def zipf(exponent: float) -> np.ndarray:
         weights = np.arange(1, rows + 1) ** -exponent
-        return rng.choice(rows, rows, p=weights / weights.sum())
+        counts = rng.multinomial(rows, weights / weights.sum())
+        return rng.permutation(np.repeat(np.arange(rows), counts))
 
     unique = rng.permutation(rows)
     yield Case("uniform", rng.integers(rows, size=rows), rng.integers(rows, size=rows))

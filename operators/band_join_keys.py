@@ -17,7 +17,7 @@ from mpcflow.core import key_buffers as buffers
 from mpcflow.core.errors import MpcflowError, require_columns
 from mpcflow.core.key_types import cast_keys, common_type
 
-_SECONDS = {"s": 1, "ms": Fraction(1, 10**3), "us": Fraction(1, 10**6), "ns": Fraction(1, 10**9)}
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400
 
 
@@ -109,5 +109,5 @@ def _unit(kind: pa.DataType) -> Fraction | None:
     if pa.types.is_decimal(kind):
         return Fraction(10) ** -kind.scale
     if pa.types.is_date(kind):
-        return Fraction(_DAY if pa.types.is_date32(kind) else _SECONDS["ms"])
-    return Fraction(_SECONDS[kind.unit]) if hasattr(kind, "unit") else None
+        return Fraction(_DAY) if pa.types.is_date32(kind) else Fraction(1, _PER_SECOND["ms"])
+    return Fraction(1, _PER_SECOND[kind.unit]) if hasattr(kind, "unit") else None

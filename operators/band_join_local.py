@@ -48,7 +48,8 @@ class LocalBandJoin(Kernel):
         within = keys.dtype.type(self._band.within)
         for window in windows(parts[LEFT], BATCH_ROWS):
             probes, left = self._in_order(window, LEFT)
-            for mine, theirs in ranges(*_reaches(probes, keys, within), keep_empty=False):
+            begins, ends = _reaches(probes, keys, within)
+            for mine, theirs in ranges(begins, ends, keep_empty=False):
                 columns = [*pick(left, mine).columns, *pick(right, theirs).columns]
                 yield pa.Table.from_arrays(columns, schema=self._result)
 

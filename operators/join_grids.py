@@ -35,15 +35,9 @@ def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int
     """The shape, of at most `p` cells, in which a cell gets least of so many rows."""
     if not left or not right:
         left = right = 1
-    heights = _heights(p)
+    heights = np.arange(1, p + 1)
     height = int(heights[np.argmin(left / heights + right / (p // heights))])
     return height, p // height
-
-
-def _heights(p: int) -> np.ndarray:
-    """Small numbers, and the largest that fit beside each in `p` cells."""
-    small = np.arange(1, math.isqrt(p) + 1)
-    return np.union1d(small, p // small)
 
 
 def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -92,14 +86,27 @@ def _shapes(
     left, right = rows[:, LEFT, None], rows[:, RIGHT, None]
     cells = np.ceil(np.maximum(pairing * left * right / limits[1], (left + right) / limits[0]))
     cells = np.clip(cells, 1, p).astype(np.int64)
-    short = np.arange(1, math.isqrt(p) + 1)
-    long = np.minimum(-(-cells // short), p // short)
-    short = np.broadcast_to(short, long.shape)
-    tried = np.stack([np.hstack([long, short]), np.hstack([short, long])], axis=-1)
+    ratio = np.sqrt((left + 1) / (right + 1))
+    heights, widths = (
+        _near(np.sqrt(cells) * ratio, most[:, :1]),
+        _near(np.sqrt(cells) / ratio, most[:, 1:]),
+    )
+    tried = np.stack(
+        [
+            np.hstack([heights, np.minimum(-(-cells // widths), p // widths)]),
+            np.hstack([np.minimum(-(-cells // heights), p // heights), widths]),
+        ],
+        axis=-1,
+    )
     tried = np.minimum(tried, most[:, None])
     count = tried.prod(axis=-1)
     received = (rows[:, None] / tried).sum(axis=-1) * np.maximum(count, cells)
     return tried[np.arange(len(rows)), received.argmin(axis=1)]
+
+
+def _near(ideal: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """The whole numbers around each `ideal`, from 1 to `most`."""
+    return np.clip(np.rint(ideal).astype(np.int64) + np.arange(-2, 3), 1, most)
 
 
 def _pack(costs: np.ndarray, cells: np.ndarray, p: int) -> np.ndarray:

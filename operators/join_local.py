@@ -131,7 +131,8 @@ class _Held:
 
     def _rows(self, sides: dict[int, tuple[pa.Table, Picked]]) -> pa.Table:
         """A batch of the result, from the picked rows of one side or both."""
-        result, columns = self._terms.result, {}
+        result = self._terms.result
+        columns: dict[str, pa.ChunkedArray] = {}
         sources = {field.name: self._source(field, sides) for field in result}
         for side, (table, picked) in sides.items():
             names = [name for name, source in sources.items() if source == side]
