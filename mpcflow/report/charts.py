@@ -35,7 +35,7 @@ def round_bars(figures: Figures) -> list[Markup]:
     in_bytes = budget is not None and budget["unit"] == "bytes"
     sides = ("predicted", "measured") if figures["measured"] else ("predicted",)
     entries = list(round_entries(figures))
-    loads = [[_heaviest(entry[side], in_bytes) for side in sides] for _, entry in entries]
+    loads = [[_heaviest(entry.get(side), in_bytes) for side in sides] for _, entry in entries]
     top = max(budget["limit"] if budget else 0, 1, *(n or 0 for pair in loads for n in pair))
     limit = tag("i.limit", style=f"left:{budget['limit'] / top:.2%}") if budget else None
     rows = []
@@ -48,7 +48,9 @@ def round_bars(figures: Figures) -> list[Markup]:
                 tag(
                     "b",
                     marked(
-                        load, (entry[side] or {}).get("basis", side), size if in_bytes else count
+                        load,
+                        (entry.get(side) or {}).get("basis", side),
+                        size if in_bytes else count,
                     ),
                 ),
             )
@@ -85,7 +87,7 @@ def shown_stages(figures: Figures) -> list[tuple[str, Figures]]:
 
 
 def heat_map(figures: Figures) -> list[Markup]:
-    """A row for each stage and a column for each server, all on one scale."""
+    """A row for each stage and a column for each server, all on one (square root) scale."""
     stages = shown_stages(figures)
     loads = [load_of(stage) for _, stage in stages]
     top = max([load.heaviest for load in loads if load and load.basis != "bound"] + [1])
@@ -116,7 +118,7 @@ def _strip(load: Load, top: float, overloaded: bool) -> Markup:
             x=column,
             width=1 - len(runs) / 500 if len(runs) <= 64 else 1,
             height=1,
-            fill_opacity=1 if hot else 0.1 + 0.9 * min(1, peak / top) if peak else 0,
+            fill_opacity=1 if hot else 0.1 + 0.9 * math.sqrt(peak / top) if peak else 0,
         )
         for column, (run, peak) in enumerate(zip(runs, peaks(load.rows, MOST_COLUMNS), strict=True))
     ]
@@ -154,7 +156,7 @@ def server_bars(stage: Figures, load: Load, figures: Figures) -> Markup:
         "svg.chart",
         (
             [level("rule", rows), _label(count(rows), _LEFT - 6, y(rows) + 4, "end")]
-            for rows in (0, top)
+            for rows in (0, load.heaviest)
         ),
         _bars(load, y, is_overloaded(stage, figures)),
         _steps(forecast, y) if forecast else None,

@@ -129,8 +129,8 @@ def _lines(box: _Box, top: float) -> Iterator[Markup]:
     middle = (start + top) / 2
     through = "" if box.kind else f"v{_BOX_HEIGHT}"
     for parent in box.parents:
-        curve = f"M{parent.x:g} {start:g}C{parent.x:g} {middle:g} {box.x:g} {middle:g} {box.x:g} {top:g}"
-        yield tag("path.edge", d=curve + through)
+        bend = f"C{parent.x:g} {middle:g} {box.x:g} {middle:g} {box.x:g} {top:g}"
+        yield tag("path.edge", d=f"M{parent.x:g} {start:g}{bend}{through}")
 
 
 def _drawn(box: _Box, top: float) -> Markup:

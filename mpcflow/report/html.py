@@ -98,12 +98,15 @@ def _list_section(heading: str, items: Iterable[str]) -> Markup | None:
 def _tiles(figures: Figures) -> list[Markup | None]:
     totals, basis, source = best(figures), basis_of(figures), figures["input"]
     output = marked(totals.get("OUT"), basis_of(figures["output"]))
+    bytes_basis = totals.get("bytes_basis", basis)
     tiles = [
-        _tile("r", "rounds", marked(totals["r"], "exact"), None),
-        _tile("L", "rows, heaviest server", marked(totals["L"], basis), totals["L_bytes"]),
-        _tile("C", "rows sent in all", marked(totals["C"], basis), totals["C_bytes"]),
+        _tile("r", "rounds", marked(totals["r"], "exact")),
+        _tile(
+            "L", "rows, heaviest server", marked(totals["L"], basis), totals["L_bytes"], bytes_basis
+        ),
+        _tile("C", "rows sent in all", marked(totals["C"], basis), totals["C_bytes"], bytes_basis),
         _tile("IN", "rows of input", marked(source["rows"], "exact"), source["bytes"]),
-        _tile("OUT", "rows of result", output, None),
+        _tile("OUT", "rows of result", output),
     ]
     predicted, numbers = figures["predicted"], sentences.inequality(figures)
     forecast = ", ".join(f"{name} {marked(predicted[name], predicted['basis'])}" for name in "LC")
@@ -114,8 +117,10 @@ def _tiles(figures: Figures) -> list[Markup | None]:
     return [tag("div.tiles", tiles), tag("p.facts", facts)]
 
 
-def _tile(symbol: str, meaning: str, value: str, n_bytes: float | None) -> Markup:
-    weight = None if n_bytes is None else tag("small", size(n_bytes))
+def _tile(
+    symbol: str, meaning: str, value: str, n_bytes: float | None = None, basis: str = "exact"
+) -> Markup:
+    weight = None if n_bytes is None else tag("small", marked(n_bytes, basis, size))
     return tag("div.tile", tag("p.muted", tag("b", symbol), meaning), tag("strong", value), weight)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import zip_longest
 
 from mpcflow.report.reading import peaks
 from mpcflow.report.wording import clip, width
@@ -30,7 +31,7 @@ def spark(values: Sequence[float], top: float) -> str:
 def table(rows: Sequence[Row], *, left: Collection[int], elastic: Sequence[int] = ()) -> list[str]:
     """Aligned lines. Columns in `left` are flush left; `elastic` ones are clipped to fit."""
     cells = [row for row in rows if not isinstance(row, str)]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width, column)) for column in zip_longest(*cells, fillvalue="")]
     for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - COLUMNS if elastic else 0):
         widths[max(elastic, key=widths.__getitem__)] -= 1
     lines = []

@@ -77,7 +77,10 @@ def is_overloaded(stage: Figures, figures: Figures) -> bool:
 def over_budget(entry: Figures, figures: Figures) -> float | None:
     """The heaviest load of a round or of the output, in the budget's unit, if it is over."""
     budget, side = figures.get("budget"), best(entry)
-    if not budget or basis_of(entry) == "bound":
+    if not budget:
+        return None
+    basis = "basis" if budget["unit"] == "rows" else "bytes_basis"
+    if any(best(stage).get(basis) == "bound" for stage in entry.get("stages", [entry])):
         return None
     if budget["unit"] == "rows":
         load = side.get("L")

@@ -41,7 +41,9 @@ _OUTPUT = {
 _ROUND_LOAD = {"basis?": str, "L?": _Count, "L_bytes?": _Count}
 _TOTALS = {
     **dict.fromkeys(("r", "L", "C", "L_bytes", "C_bytes", "r_data", "L_data"), _COUNT),
-    "basis?": str, "OUT?": _Count, "rpL?": _Count,
+    "basis?": str,
+    "OUT?": _Count,
+    "rpL?": _Count,
 }
 _BOUND_LOAD = {"load": _COUNT, "ratio": _COUNT}
 _BOUND = {"formula": str, "worst_case": bool, "predicted?": _BOUND_LOAD, "measured?": _BOUND_LOAD}
@@ -73,7 +75,14 @@ _PLAN = {
     "predicted": _TOTALS,
     "measured": (_TOTALS, None),
     "operators?": [
-        {"name": str, "strategy": str, "reason": str, "details": dict, "bound": (_BOUND, None)}
+        {
+            "name": str,
+            "strategy": str,
+            "reason": str,
+            "details": dict,
+            "stages?": [str],
+            "bound": (_BOUND, None),
+        }
     ],
     "notes?": [str],
     "advice?": [str],
@@ -150,4 +159,4 @@ def _is_a(value: Any, kind: type) -> bool:
     if issubclass(kind, _Number):
         least = 0 if kind is _Count else -1e300
         return isinstance(value, int | float) and least <= value <= 1e300
-    return isinstance(value, kind) and (kind is not int or value >= 0)
+    return isinstance(value, int) and 0 <= value < 2**63 if kind is int else isinstance(value, kind)

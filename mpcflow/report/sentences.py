@@ -112,15 +112,20 @@ def inequality(figures: Figures) -> str | None:
     if basis_of(figures) == "estimate":
         sent, most = f"~{sent}", f"~{most}"
     if totals["C"] < rows:
-        return f"{round(rows):,} > {sent} ≤ {most} (not all of the input is sent)"
+        return f"{round(rows):,} > {sent} ≤ {most}"
     caveat = " (C and L are bounds)" if basis_of(figures) == "bound" else ""
     return f"{round(rows):,} ≤ {sent} ≤ {most}{caveat}"
 
 
 def strategy(operator: Figures) -> str:
     """An operator's algorithm, and how its load compares with the algorithm's bound."""
-    details = "; ".join(f"{name} {_detail(value)}" for name, value in operator["details"].items())
-    text = f"{operator['name']}: {operator['strategy']}" + (f" ({details})" if details else "")
+    details = "; ".join(f"{name}: {_detail(value)}" for name, value in operator["details"].items())
+    # The stages of a flow's second join are called "join#2.left" and so on.
+    names = (stage.split(".")[0] for stage in operator.get("stages") or [])
+    name = next(
+        (each for each in names if each.startswith(f"{operator['name']}#")), operator["name"]
+    )
+    text = f"{name}: {operator['strategy']}" + (f" ({details})" if details else "")
     if bound := operator["bound"]:
         kind, known = "worst-case bound" if bound["worst_case"] else "bound", best(bound)
         if known.get("ratio") is None:
@@ -152,7 +157,8 @@ def notes(figures: Figures) -> Iterator[str]:
     """The plan's notes, why some predictions are not exact, and what being stateless costs."""
     yield from map(safe, figures.get("notes") or [])
     reasons: dict[tuple[str, str], dict[str, None]] = {}
-    for stage in all_stages(figures):
+    first_turns = [each for each in figures["rounds"] if each.get("turn") in (None, 1)]
+    for stage in all_stages({**figures, "rounds": first_turns}):
         predicted = stage["predicted"]
         if predicted["basis"] in ("unknown", "bound") and predicted.get("why"):
             reasons.setdefault((predicted["basis"], predicted["why"]), {})[stage["name"]] = None

@@ -44,44 +44,55 @@ def plan_text(figures: Figures) -> str:
 
 def _input(figures: Figures) -> str:
     names = [source["name"] for source in figures.get("sources") or []]
-    amount = _amount(figures["input"]["rows"], figures["input"]["bytes"], "exact")
+    amount = _amount(figures["input"]["rows"], figures["input"]["bytes"], "exact", "exact")
     return amount + (f" from {sentences.listed(names)}" if names else "")
 
 
-def _amount(rows: float | None, n_bytes: float | None, basis: str) -> str:
-    text = "? rows" if rows is None else marked(rows, basis, lambda n: counted(n, "row"))
-    return text if n_bytes is None else f"{text} ({size(n_bytes)})"
+def _amount(rows: float | None, n_bytes: float | None, basis: str, bytes_basis: str) -> str:
+    text = marked(rows, basis, lambda n: counted(n, "row"))
+    return text if n_bytes is None else f"{text} ({marked(n_bytes, bytes_basis, size)})"
 
 
 def _stage_table(figures: Figures) -> list[str]:
-    loads = ["predicted", "measured"] if figures["measured"] else ["heaviest"]
     servers = f"servers 0–{figures['p'] - 1}" if figures["p"] > 1 else "server 0"
-    rows: list[Row] = [["rows per server", "router", "mean", *loads, servers, "basis"]]
+    rows: list[Row] = [["round, stage", "router", "mean rows", "max rows", servers, "basis"]]
     if figures["measured"]:
-        rows.insert(0, ["", "", "", "heaviest", "heaviest", "", ""])
+        rows = [
+            ["", "", "mean", "predicted", "measured", "", ""],
+            ["round, stage", "router", "rows", "max rows", "max rows", servers, "basis"],
+        ]
+    margin = len(str(len(figures["rounds"]))) + 1
+    turn = None
     for item in folded(figures["rounds"]):
-        rows += [_fold_row(item)] if isinstance(item, Fold) else _round_rows(item, figures)
+        if isinstance(item, Fold):
+            rows.append(_fold_row(item, figures))
+            continue
+        if item.get("turn") != turn:
+            turn = item.get("turn")
+            rows.append([f"turn {turn}:" if turn else "after the loop:"])
+        rows += _round_rows(item, margin, figures)
     output = output_stage(figures)
-    rows += _stage_rows("Output", output, figures)
+    rows += _stage_rows("output", output, figures)
     rows += filter(None, [sentences.excess(output, figures)])
-    return table(rows, left={0, 1, 3 + len(loads), 4 + len(loads)}, elastic=(0, 1))
+    last = len(rows[0]) - 1
+    return table(rows, left={0, 1, last - 1, last}, elastic=(0, 1))
 
 
-def _round_rows(each: Figures, figures: Figures) -> Iterator[Row]:
-    """A round's own line has its stages' sum, if it has several."""
-    heaviest = [cell if len(each["stages"]) > 1 else "" for cell in _heaviest(each, figures)]
-    yield [sentences.round_name(each), "", "", *heaviest, "", ""]
-    for stage in each["stages"]:
-        yield from _stage_rows(f"  {safe(stage['name'])}", stage, figures)
+def _round_rows(each: Figures, margin: int, figures: Figures) -> Iterator[Row]:
+    for number, stage in enumerate(each["stages"]):
+        name = f"{'' if number else each['index']:<{margin}}{safe(stage['name'])}"
+        yield from _stage_rows(name, stage, figures)
+    if len(each["stages"]) > 1:
+        yield [f"{'':<{margin}}(together)", "", "", *_heaviest(each, figures)]
     if excess := sentences.excess(each, figures):
         yield excess
 
 
-def _fold_row(fold: Fold) -> Row:
-    """Only a report has several turns."""
+def _fold_row(fold: Fold, figures: Figures) -> Row:
     top = max(fold.loads)
-    rounds, turns = sentences.fold_name(fold).split(", ")
-    return [rounds, turns, "", "", count(top), spark(fold.loads, top), "by turn"]
+    rounds, turns = sentences.fold_name(fold).lower().split(", ")
+    blanks = [""] * (2 if figures["measured"] else 1)
+    return [turns, rounds, *blanks, count(top), spark(fold.loads, top), "L by turn"]
 
 
 def _stage_rows(name: str, stage: Figures, figures: Figures) -> Iterator[Row]:
@@ -121,11 +132,12 @@ def _totals(figures: Figures) -> Iterator[str]:
     for side in sides:
         totals = figures[side]
         basis = totals.get("basis", "measured")
-        output = figures["output"][side].get("basis", "measured")
+        bytes_basis = totals.get("bytes_basis", basis)
+        output = (figures["output"][side] or {}).get("basis", "measured")
         parts = [
             f"r = {'?' if totals['r'] is None else counted(totals['r'], 'round')}",
-            f"L = {_amount(totals['L'], totals['L_bytes'], basis)}",
-            f"C = {_amount(totals['C'], totals['C_bytes'], basis)}",
+            f"L = {_amount(totals['L'], totals['L_bytes'], basis, bytes_basis)}",
+            f"C = {_amount(totals['C'], totals['C_bytes'], basis, bytes_basis)}",
             f"OUT = {marked(totals.get('OUT'), output)}",
         ]
         yield from paragraph(", ".join(parts).replace("= ≤", "≤ "), f"{side.capitalize():<11}")

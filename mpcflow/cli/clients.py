@@ -1,0 +1,54 @@
+"""The Dask clients that the command line opens. Each is the current one while it is open."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import dask
+
+from mpcflow.core.errors import MpcflowError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[Client | None]:
+    """A client of the scheduler at `address`. With no address None, which means threads."""
+    if address is None:
+        yield None
+        return
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=dask.config.get("mpcflow.connect-timeout", "10s"))
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise MpcflowError(
+            f"cannot reach a Dask scheduler at {address}: {error}. Give the address that "
+            "`dask scheduler` prints, or leave --scheduler out to run on threads."
+        ) from None
+    with client:
+        yield client
+
+
+@contextlib.contextmanager
+def local_cluster(processes: int) -> Iterator[Client]:
+    """A quiet cluster that only this machine can reach."""
+    from distributed import Client, LocalCluster
+
+    with (
+        LocalCluster(
+            n_workers=processes,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Even without a dashboard, the scheduler would serve HTTP on port 8787.
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

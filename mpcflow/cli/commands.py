@@ -1,0 +1,92 @@
+"""The commands that work on a user's file. Each one's docstring is its line in --help."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import TYPE_CHECKING, Any
+
+from mpcflow.cli.clients import connected
+from mpcflow.cli.output import Output
+from mpcflow.cli.script import load_flow, load_maker
+from mpcflow.core.errors import MpcflowError
+from mpcflow.flow import Flow
+from mpcflow.report.preview import preview
+from mpcflow.report.saved import load_report
+from mpcflow.report.wording import counted, safe
+from mpcflow.scaling import scaleup, speedup
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from mpcflow.plan import Plan
+    from mpcflow.run import Run
+
+_PREVIEW_ROWS = 20
+_MOST_SERVERS = 64
+
+
+def explain(options: Namespace, output: Output) -> None:
+    """show a flow's plan and its predicted load, without running it"""
+    with connected(options.scheduler) as client:
+        output.show(planned(load_flow(options.script), options, client).to_dict())
+
+
+def run(options: Namespace, output: Output) -> None:
+    """run a flow, and show the measured load beside the prediction"""
+    if options.overwrite and options.output is None:
+        raise MpcflowError("--overwrite needs --output FOLDER.")
+    with connected(options.scheduler) as client:
+        plan = planned(load_flow(options.script), options, client)
+        if options.output is None:
+            show_run(plan.run(client), output)
+        else:
+            figures = plan.write_parquet(
+                options.output, overwrite=options.overwrite
+            ).report.to_dict()
+            output.show(figures)
+            written = counted(figures["measured"]["OUT"], "row")
+            output.say(f"\nWrote {written} to {safe(options.output)}")
+
+
+def scale(options: Namespace, output: Output) -> None:
+    """show how a flow's load falls as servers are added"""
+    ps = [p for listed in options.p or [] for p in listed]
+    if options.t and len(ps) != 1:
+        raise MpcflowError("-t needs one -p: the number of servers at t = 1.")
+    with connected(options.scheduler) as client:
+        settings = {"measure": options.measure, **_settings(options, client)}
+        if options.t:
+            result = scaleup(load_maker(options.script), ps[0], options.t, **settings)
+        else:
+            ps = ps if len(ps) > 1 else _doubling_to(max(ps, default=_MOST_SERVERS))
+            result = speedup(load_flow(options.script), ps, **settings)
+        output.show(result.to_dict())
+
+
+def show(options: Namespace, output: Output) -> None:
+    """draw a saved plan, report or scaling curve again"""
+    output.show(load_report(options.report))
+
+
+def planned(flow: Flow, options: Namespace, client: Client | None) -> Plan:
+    """The flow's plan under the command line's options."""
+    return flow.plan(options.p, budget=options.budget, **_settings(options, client))
+
+
+def show_run(finished: Run, output: Output) -> None:
+    """The report, then the result's first rows."""
+    figures = finished.report.to_dict()
+    output.show(figures)
+    if not output.as_json:
+        first = finished.flow.limit(_PREVIEW_ROWS).collect(p=figures["p"])
+        output.say(f"\n{preview(first, figures['measured']['OUT'])}")
+
+
+def _settings(options: Namespace, client: Client | None) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("model", "predict", "seed")} | {
+        "client": client
+    }
+
+
+def _doubling_to(most: int) -> list[int]:
+    return sorted({2**power for power in range(most.bit_length())} | {most})

@@ -1,0 +1,106 @@
+"""Loading a flow from a user's Python file, so that its functions can reach the workers."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import Any
+
+import cloudpickle
+
+from mpcflow.core.errors import MpcflowError
+from mpcflow.flow import Flow
+
+# Not "__main__": a file's `if __name__ == "__main__":` block is for running it directly.
+_MODULE = "__flow__"
+
+
+def load_flow(spec: str) -> Flow:
+    """The flow that "FILE.py" calls `flow`, or that "FILE.py:name" calls `name`."""
+    flow = _load(spec, "flow")
+    if not isinstance(flow, Flow):
+        raise MpcflowError(
+            f"{spec}: expected a Flow, not {type(flow).__name__}. "
+            "Name the flow itself, before plan(), run() or collect()."
+        )
+    return flow
+
+
+def load_maker(spec: str) -> Callable[[int], Flow]:
+    """The function of `t` that "FILE.py" calls `make_flow`, or "FILE.py:name" calls `name`."""
+    make_flow = _load(spec, "make_flow")
+    if not callable(make_flow):
+        raise MpcflowError(
+            f"{spec}: -t needs a function that builds the flow on t times the input."
+        )
+    return make_flow
+
+
+def users_traceback(error: BaseException) -> str:
+    """The lines of the user's file that led to `error`, and the traceback of what it raised."""
+    path = getattr(sys.modules.get(_MODULE), "__file__", None)
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == path]
+    lines = "".join(f"\n  at {each.filename}:{each.lineno}: {each.line}" for each in frames)
+    if error.__cause__ is None or "Traceback" in str(error):
+        return lines
+    own = _from_first_frame_in(path, error.__cause__)
+    return f"{lines}\n\n{_formatted(error.__cause__, own)}" if own else lines
+
+
+def _from_first_frame_in(path: str | None, error: BaseException) -> TracebackType | None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename != path:
+        frames = frames.tb_next
+    return frames
+
+
+def _formatted(error: BaseException, frames: TracebackType | None) -> str:
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
+def _load(spec: str, default: str) -> Any:
+    file, colon, name = spec.rpartition(":")
+    if not (colon and name.isidentifier()):
+        file, name = spec, default
+    found = vars(_execute(Path(file)))
+    if name not in found:
+        flows = [key for key, value in found.items() if isinstance(value, Flow)]
+        hint = (
+            f" Its flows are {', '.join(flows)}: name one, as {file}:{flows[-1]}." if flows else ""
+        )
+        raise MpcflowError(f"{file} defines no `{name}` at its top level.{hint}")
+    return found[name]
+
+
+def _execute(path: Path) -> ModuleType:
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise MpcflowError(f"cannot read {path}: {error.strerror}.") from None
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)
+    module.__file__ = str(path.absolute())
+    folder = path.resolve().parent
+    sys.path.insert(0, str(folder))
+    loaded = set(sys.modules)
+    try:
+        exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+    except (MpcflowError, BrokenPipeError):
+        raise
+    except Exception as error:
+        shown = _formatted(error, _from_first_frame_in(module.__file__, error))
+        raise MpcflowError(f"{path} failed.\n\n{shown}") from None
+    cloudpickle.register_pickle_by_value(module)
+    for name in set(sys.modules) - loaded:
+        if _lies_in(folder, name):
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+    return module
+
+
+def _lies_in(folder: Path, name: str) -> bool:
+    """Whether the module was found through `folder`, and not in an environment below it."""
+    file = getattr(sys.modules[name], "__file__", None)
+    stem = folder.joinpath(*name.split("."))
+    return file in (f"{stem}.py", str(stem / "__init__.py"))

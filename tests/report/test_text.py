@@ -1,0 +1,72 @@
+"""Run with UPDATE_SNAPSHOTS=1 to accept a change of the text."""
+
+import os
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+import mpcflow as mf
+from mpcflow.report.preview import preview
+from mpcflow.report.text import plan_text, scaling_text
+from mpcflow.report.wording import width
+from tests.report import samples
+
+SNAPSHOTS = {
+    "plan": lambda: plan_text(samples.skewed(64, budget={"unit": "rows", "limit": 10**6})),
+    "report": lambda: plan_text(samples.skewed(10_000, ran=True, name="orders_by_customer_id")),
+    "one_server": lambda: plan_text(samples.skewed(1)),
+    "loop": lambda: plan_text(samples.looping(4)),
+    "speedup": lambda: scaling_text(samples.speedup()),
+}
+
+
+@pytest.mark.parametrize("name", SNAPSHOTS)
+def test_snapshot(name):
+    path, text = Path(__file__).parent / "snapshots" / f"{name}.txt", SNAPSHOTS[name]() + "\n"
+    if os.environ.get("UPDATE_SNAPSHOTS"):
+        path.write_text(text, encoding="utf-8")
+    assert text == path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("ran", [False, True])
+@pytest.mark.parametrize("p", [2, 17, 10_000])
+@pytest.mark.parametrize("name", ["x" * 300, "顧客" * 40, "a\x1b[31m\nb\u202e"])
+def test_any_name_fits_and_stays_text(name, p, ran):
+    figures = samples.skewed(p, ran=ran, name=name, column=name, value=name, notes=[name])
+    lines = plan_text(figures).split("\n")
+    assert max(map(width, lines)) <= 100
+    assert all(line.isprintable() for line in lines)
+
+
+def test_a_loop_of_any_length_is_short():
+    assert len(plan_text(samples.looping(4, turns=500)).splitlines()) < 30
+
+
+def test_a_real_plan_names_the_overloaded_server_and_its_key():
+    keys = [None if n % 2 else n for n in range(10_000)]
+    plan = mf.from_data({"customer": keys}).shuffle("customer").plan(16)
+    rows = plan.to_dict()["rounds"][0]["stages"][0]["predicted"]["rows"]
+    assert f"! server {rows.index(max(rows))} gets {max(rows):,} rows" in str(plan)
+    assert "customer = null has 5,000" in str(plan)
+    assert f"10,000 ≤ 10,000 ≤ {16 * max(rows):,}" in str(plan)
+
+
+@pytest.mark.parametrize("predict", ["scan", "sample", "metadata"])
+@pytest.mark.parametrize("n", [0, 3, 10_000])
+def test_an_even_or_tiny_load_raises_no_alarm(n, predict):
+    for flow in (mf.range(n), mf.range(n).shuffle("id")):
+        plan = flow.plan(16, predict=predict)
+        assert "!" not in f"{plan}{plan.run().report}"
+
+
+def test_preview():
+    first = pa.table({"name": ["a\tb", None], "x": [1 / 3, 20.0]})
+    assert preview(first, 5).splitlines() == [
+        "Result: 5 rows, the first 2",
+        "name         x",
+        r"a\tb  0.333333",
+        "null        20",
+    ]
+    wide = preview(pa.table({f"column {n}": ["x" * 99] for n in range(9)}), 1)
+    assert "2 of 9 columns" in wide
