@@ -102,21 +102,14 @@ def to_floats(limbs: np.ndarray, carry: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _add(totals: np.ndarray, to: int, limbs: np.ndarray, row: int) -> int:
-    """Add a row of `limbs` to a row of `totals`. Returns 1 or -1 if that wrapped up or down."""
-    top = limbs.shape[1] - 1
-    carry = 0
-    for i in range(top):
-        old = np.uint64(totals[to, i])
-        new = old + np.uint64(limbs[row, i]) + np.uint64(carry)
-        carry = 1 if new < old or (carry and new == old) else 0
-        totals[to, i] = new
-    before, term = totals[to, top], limbs[row, top]
-    after = np.int64(np.uint64(before) + np.uint64(term) + np.uint64(carry))
-    totals[to, top] = after
-    if (before ^ after) & (term ^ after) < 0:
-        return 1 if after < 0 else -1
-    return 0
+def _plus(a: np.int64, b: np.int64, signed: bool) -> tuple[np.int64, int]:
+    """The wrapped sum of two limbs, and 1 or -1 if it wrapped up or down."""
+    total = np.int64(np.uint64(a) + np.uint64(b))
+    if not signed:
+        return total, int(np.uint64(total) < np.uint64(a))
+    if (a ^ total) & (b ^ total) < 0:
+        return total, 1 if total < 0 else -1
+    return total, 0
 
 
 @compiled
@@ -124,19 +117,31 @@ def add_by_group(
     limbs: np.ndarray, carry: np.ndarray, codes: np.ndarray, groups: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The limbs and the carry of each group's sum."""
-    totals = np.zeros((groups, limbs.shape[1]), np.int64)
-    carries = np.zeros(groups, np.int32)
+    top = limbs.shape[1] - 1
+    totals, carries = np.zeros((groups, top + 1), np.int64), np.zeros(groups, np.int32)
+    for limb in range(top):
+        for row in range(len(codes)):
+            group = np.uint32(codes[row])
+            totals[group, limb], wraps = _plus(totals[group, limb], limbs[row, limb], False)
+            totals[group, limb + 1] += wraps
     for row in range(len(codes)):
-        wraps = carry[row] + _add(totals, codes[row], limbs, row)
-        if wraps:
-            carries[codes[row]] += wraps
+        group = np.uint32(codes[row])
+        totals[group, top], wraps = _plus(totals[group, top], limbs[row, top], True)
+        if wraps or carry[row]:
+            carries[group] += wraps + carry[row]
     return totals, carries
 
 
 @compiled
 def add_running(limbs: np.ndarray, carry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The limbs and the carry of the sum up to each row."""
+    top = limbs.shape[1] - 1
     totals, carries = limbs.copy(), carry.copy()
     for row in range(1, len(totals)):
-        carries[row] += carries[row - 1] + _add(totals, row, totals, row - 1)
+        wraps = 0
+        for limb in range(top + 1):
+            term, first = _plus(totals[row, limb], np.int64(wraps), limb == top)
+            totals[row, limb], second = _plus(totals[row - 1, limb], term, limb == top)
+            wraps = first + second
+        carries[row] += carries[row - 1] + wraps
     return totals, carries
