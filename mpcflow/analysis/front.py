@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mpcflow.core.behaviour import Pairs, Summarises
+from mpcflow.core.behaviour import Pairs, RowWise, Summarises
 from mpcflow.core.nodes import Map, Node, Shuffle, Source
 from mpcflow.core.reader import Reader
 from mpcflow.core.routers import Stay
@@ -38,7 +38,7 @@ def place_of(node: Node, *inputs: Place) -> Place:
         return Place(frozenset([node.reader]), node.reader.estimated_rows, True, True, True)
     if not isinstance(node, Map | Shuffle):
         return Place()
-    if isinstance(node, Shuffle) and isinstance(node.router, Stay):
+    if stays(node):
         return inputs[0]
     readers = frozenset().union(*(place.readers for place in inputs))
     rows = next((place.source_rows for place in inputs if place.readers == readers), None)
@@ -55,3 +55,15 @@ def place_of(node: Node, *inputs: Place) -> Place:
     front = front and (cheap or statistic)
     near = front or (trusted and all(place.near for place in inputs))
     return Place(readers, rows, early, front, near, statistic, all(p.copied for p in inputs))
+
+
+def lineage_of(node: Node, *inputs: int) -> int:
+    """A number that a node keeps through pruning and the stateless rewrite, as it does its rows."""
+    if stays(node) or (isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise)):
+        return inputs[0]
+    return hash((node.step, *inputs))
+
+
+def stays(node: Node) -> bool:
+    """Whether `node` is a stage that only carries rows over a round."""
+    return isinstance(node, Shuffle) and isinstance(node.router, Stay)

@@ -97,14 +97,19 @@ def _still_to_come(level: float, slope: float, rest: float) -> float:
 def _group_weights(sketch: Sketch, codes: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, float]:
     weights, rare = np.ones(len(hits)), hits == 1
     missed, error = unseen_groups(hits, sketch.rate)
+    # Groups that just some of the called servers have may lie by a plan, as in a grid.
+    patchy = (
+        np.mean((hits > 1) & (hits < sketch.fold_count)) if sketch.by_servers and len(hits) else 0
+    )
+    doubt = -0.5 * math.log(sketch.rate) * float(patchy) ** 2
     if not missed:
-        return weights, 0.0
+        return weights, doubt
     # A group cannot stand for more groups than its sampled rows stand for rows.
     most = np.maximum(1, np.bincount(codes, sketch.weights)[rare])
     weights[rare] = np.minimum(1 + missed / rare.sum(), most)
     total = weights.sum()
     guessed = 0.08 * math.log(total / len(hits)) * min(1, 8 * (1 - rare.mean()))
-    return weights, math.hypot(math.log1p(2 * error / total), guessed, 0.1 * missed / total)
+    return weights, math.hypot(math.log1p(2 * error / total), guessed, 0.1 * missed / total, doubt)
 
 
 def _with_values(

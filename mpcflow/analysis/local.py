@@ -108,6 +108,7 @@ def together(table: pa.Table, sketches: Sequence[Sketch]) -> Sketch:
         fold_count,
         weakest.doubt,
         weakest.why,
+        by_servers=any(sketch.by_servers for sketch in sketches),
         runs=any(sketch.runs for sketch in sketches),
     ).moved(servers)
 

@@ -6,6 +6,7 @@ It is called on a quarter of the servers at most: on the heaviest, and on a spre
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -28,6 +29,8 @@ _INPUT_ROWS = 1 << 21
 _OUTPUT_ROWS = 1 << 25
 # What the servers that are not called may hide.
 _SERVERS_DOUBT = 0.1
+# A sample of an earlier function's servers may leave out a whole kind of rows.
+_TWO_DEEP_DOUBT = math.log(4)
 
 
 def on_true_inputs(step: Step, inputs: Sequence[Sketch], scanner: Scanner) -> Sketch | None:
@@ -73,7 +76,7 @@ def on_sketches(step: Step, inputs: Sequence[Sketch]) -> Sketch:
     if rate <= 0.98:
         again = [int(server) for server in np.flatnonzero(cover.typical)[:halves]]
         full, half = sum(len(outputs[s]) for s in again), sum(len(call(s, 2)) for s in again)
-        sketch = _grown(step, sketch, inputs, rate, full, half)
+        sketch = _grown(step, sketch, inputs, full, half)
     return _for_all_servers(step, sketch.doubted(weakest.doubt), cover, sizes)
 
 
@@ -173,10 +176,9 @@ def _from_few_calls(
     )
 
 
-def _grown(
-    step: Step, sketch: Sketch, inputs: Sequence[Sketch], rate: float, full: int, half: int
-) -> Sketch:
+def _grown(step: Step, sketch: Sketch, inputs: Sequence[Sketch], full: int, half: int) -> Sketch:
     """The output for samples, weighted to that for all rows. Half the sample gave `half` rows."""
+    rate = statistics.geometric_mean(held for held in map(_share_held, inputs) if held <= 0.98)
     doublings = -math.log2(rate)
     if not half or not full:
         factor, doubt = 1 / rate, 0.35 * doublings
@@ -192,6 +194,8 @@ def _grown(
             factor, doubt = rate ** -min(max(power, 0), 3), 0.2 + 0.25 * doublings
     if factor > 1.05:
         sketch = replace(sketch.left_to_chance(step.rng), rate=1 / factor)
+    if any(each.by_servers for each in inputs):
+        doubt = math.hypot(doubt, _TWO_DEEP_DOUBT)
     runs = any(each.runs for each in inputs)
     return replace(sketch.doubted(doubt), weights=sketch.weights * factor, runs=runs)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,6 +23,9 @@ LEFT, RIGHT = 0, 1
 _KEEPS_UNMATCHED = {"left": [LEFT], "anti": [LEFT], "right": [RIGHT], "outer": [LEFT, RIGHT]}
 # So few pairs are all drawn, as they are to find a schema.
 _FEW_PAIRS = 1000
+
+# The column of each side that an output column comes from.
+Origins = tuple[str | None, str | None]
 
 
 def needs_of(behaviour: Pairs, wanted: set[str]) -> list[set[str]]:
@@ -71,7 +75,8 @@ class _Join:
     def __init__(self, step: Step, behaviour: Pairs, sides: list[Side]) -> None:
         self._step, self._behaviour, self._sides = step, behaviour, sides
         self._matches: dict[int, Match] = {}
-        origins = [behaviour.columns[name] for name in step.wanted]
+        self._paired = {name: self._origins_in_a_pair(name) for name in step.wanted}
+        origins = self._paired.values()
         self._gives = [
             any(origin[side] is not None and origin[1 - side] is None for origin in origins)
             for side in (LEFT, RIGHT)
@@ -87,7 +92,7 @@ class _Join:
         factors = found.likely if semi else found.degrees
         weighted = self._weighted(side, factors)
         if semi or not self._gives[1 - side]:
-            return replace(weighted, table=self._columns({side: weighted.table}, len(weighted)))
+            return replace(weighted, table=self._columns({side: weighted.table}, self._paired))
         return self._drawn(side, weighted, np.flatnonzero(factors))
 
     def unmatched(self, side: int) -> Sketch:
@@ -95,7 +100,19 @@ class _Join:
         if self._sides[side].sketch.everywhere:
             raise Unknown("it keeps the unmatched rows of a broadcast")
         weighted = self._weighted(side, 1 - self._match(side).likely)
-        return replace(weighted, table=self._columns({side: weighted.table}, len(weighted)))
+        return replace(
+            weighted, table=self._columns({side: weighted.table}, self._behaviour.columns)
+        )
+
+    def _origins_in_a_pair(self, name: str) -> Origins:
+        """In a pair, one side's key will do for the other's, if equal values are the same."""
+        origins, (left, right) = self._behaviour.columns[name], self._sides
+        for keys in zip(left.on, right.on, strict=True):
+            kinds = left.sketch.table[keys[LEFT]].type, right.sketch.table[keys[RIGHT]].type
+            same = kinds[LEFT] == kinds[RIGHT] and not pa.types.is_floating(kinds[LEFT])
+            if same and origins in ((keys[LEFT], None), (None, keys[RIGHT])):
+                return keys
+        return origins
 
     def _leading_side(self) -> int:
         """The side whose rows carry the weights: one whose partners can all be found."""
@@ -147,7 +164,7 @@ class _Join:
         exact = weighted.grade > Grade.ESTIMATE and share >= 1
         drawn = weighted.pick(owners, np.round(weights) if exact else weights)
         tables = {side: drawn.table, 1 - side: take(found.partners.table, partners)}
-        drawn = replace(drawn, table=self._columns(tables, len(drawn)))
+        drawn = replace(drawn, table=self._columns(tables, self._paired))
         if weighted.rate < 1 and len(pairs) > 1.2 * len(np.unique(owners)):
             drawn = replace(drawn, runs=True)
         if share >= 1:
@@ -156,13 +173,14 @@ class _Join:
             drawn = drawn.left_to_chance(rng)
         return replace(drawn, rate=drawn.rate * share)
 
-    def _columns(self, tables: dict[int, pa.Table], rows: int) -> pa.Table:
+    def _columns(self, tables: dict[int, pa.Table], origins: Mapping[str, Origins]) -> pa.Table:
         """The wanted columns of the output, from these sides' rows. The rest are null."""
+        rows = next(iter(tables.values())).num_rows
         if not self._step.wanted:
             return blank(rows)
         schema, columns = schema_of(self._step.node), []
         for name in self._step.wanted:
-            origin, kind = self._behaviour.columns[name], schema.field(name).type
+            origin, kind = origins[name], schema.field(name).type
             held = [tables[side][origin[side]] for side in tables if origin[side] is not None]
             columns.append(_as(held[0], kind) if held else pa.nulls(rows, kind))
         return pa.table(columns, names=list(self._step.wanted))

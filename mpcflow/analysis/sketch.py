@@ -41,7 +41,7 @@ class Cover:
 
     alone: np.ndarray
     typical: np.ndarray
-    boost: float = 1.0
+    boosts: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Sketch:
     cover: Cover | None = None
     whole: tuple[str, ...] = ()  # rows with equal values of these were taken together
     runs: bool = False  # neighbouring rows were taken together
+    by_servers: bool = False  # rows that were once on one server were taken together
     hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
     heavy: tuple[Sequence[str], Sequence[HeavyKey]] = ((), ())  # a join's keys with most output
 
@@ -121,9 +122,9 @@ class Sketch:
         p, exact = self.p, self.grade > Grade.ESTIMATE
         own = np.bincount(self.servers, self.weights, p).astype(float)
         if self.cover is not None and before is not None:
-            spread, boost = from_servers(own, self.cover.alone, self.cover.typical, before)
+            spread, boosts = from_servers(own, self.cover.alone, self.cover.typical, before)
             return replace(
-                self, spread=spread, cover=replace(self.cover, boost=boost), counted=False
+                self, spread=spread, cover=replace(self.cover, boosts=boosts), counted=False
             )
         if exact or self.rate >= 1:
             spread = Spread.certain(own)
@@ -174,11 +175,11 @@ class Sketch:
 
     def uncovered(self) -> Sketch:
         """With the covered servers' rows weighted to stand for those of all servers."""
-        if self.cover is None:
+        if self.cover is None or self.cover.boosts is None:
             return self
         typical, count = self.cover.typical, int(self.cover.typical.sum())
         stands_in = typical[self.servers]
-        weights = np.where(stands_in, self.weights * self.cover.boost, self.weights)
+        weights = self.weights * self.cover.boosts[self.servers]
         # Each server is a fold. A lone one is cut into folds of rows, which understates the noise.
         ranks = (np.cumsum(typical) - 1)[self.servers] if count > 1 else np.arange(len(self))
         fold_count = min(count, FOLDS) if count > 1 else FOLDS
@@ -187,7 +188,8 @@ class Sketch:
             weights=weights,
             folds=np.where(stands_in, ranks % fold_count, SURE).astype(np.int16),
             fold_count=fold_count,
-            rate=self.rate / self.cover.boost,
+            rate=self.rate * count / (self.p - int(self.cover.alone.sum())),
+            by_servers=True,
             cover=None,
             hits=None,
         )

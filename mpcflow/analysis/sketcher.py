@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.analysis import local, opaque
 from mpcflow.analysis.facts import Facts
-from mpcflow.analysis.front import SMALL, Place, place_of
+from mpcflow.analysis.front import SMALL, Place, lineage_of, place_of, stays
 from mpcflow.analysis.groups import grouped
 from mpcflow.analysis.matching import LookUp, Side
 from mpcflow.analysis.memo import Memo, feeds
@@ -27,7 +27,7 @@ from mpcflow.analysis.step import Step, narrowed
 from mpcflow.core import behaviour as does
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
-from mpcflow.core.routers import Stay, reads
+from mpcflow.core.routers import reads
 from mpcflow.core.schemas import schema_of, traits_of
 
 # In "sample" mode, a source of up to this many rows is read whole.
@@ -42,12 +42,13 @@ Needed = dict[Node, set[str]]
 
 @dataclass
 class Evidence:
-    """What all sketchers of one plan share. `called` has the sketches of functions by step."""
+    """What all sketchers of one plan share. `called` has the sketches of functions by lineage."""
 
     scanner: Scanner
     may_scan: bool
     samples: Samples
     place: Memo[Place] = field(default_factory=lambda: Memo(place_of))
+    lineage: Memo[int] = field(default_factory=lambda: Memo(lineage_of))
     called: dict[int, Sketch] = field(default_factory=dict)
 
 
@@ -109,7 +110,7 @@ class Sketcher:
         if self._rougher is None:
             most = SMALL if self._evidence.may_scan else _WHOLE_SAMPLE
             return isinstance(node, Source) and place.source_rows <= most
-        return place.front and not _stays(node) and not (isinstance(node, Map) and place.copied)
+        return place.front and not stays(node) and not (isinstance(node, Map) and place.copied)
 
     def _draw(self, node: Node, columns: Sequence[str]) -> Draw:
         place, facts = self._place(node), self._facts(node)
@@ -190,7 +191,7 @@ class Sketcher:
 
     def _look_up(self, node: Node, sketch: Sketch) -> LookUp | None:
         """How to find all rows of `node` that have some keys, if a scan can."""
-        while isinstance(node, Shuffle) and _stays(node):
+        while isinstance(node, Shuffle) and stays(node):
             node = node.data
         stage = node if isinstance(node, Shuffle) and not self._is_drawn(node) else None
         origin = node if stage is None else stage.data
@@ -228,7 +229,8 @@ class Sketcher:
         return self._rougher is not None and self._place(node).source_rows > _LARGE
 
     def _recalled(self, node: Node) -> Sketch | None:
-        return self._evidence.called.get(node.step) if _is_function(node) else None
+        evidence = self._evidence
+        return evidence.called.get(evidence.lineage(node)) if _is_function(node) else None
 
     def _called(self, step: Step, inputs: list[Sketch]) -> Sketch:
         node = step.node
@@ -243,9 +245,7 @@ class Sketcher:
             ]
             sketch = _guarded(partial(opaque.on_sketches, step, inputs), node, inputs)
         if _is_function(node):
-            # Another plan of the same flow may bring the same step other rows.
-            estimate = sketch.doubted(0, sketch.why or "from the calls for another strategy")
-            self._evidence.called[node.step] = replace(estimate, counted=False)
+            self._evidence.called[self._evidence.lineage(node)] = sketch
         return sketch
 
 
@@ -300,7 +300,3 @@ def _in_order(node: Node, columns: Collection[str]) -> tuple[str, ...]:
 
 def _is_function(node: Node) -> bool:
     return isinstance(node, Map) and not node.kernel.trusted
-
-
-def _stays(node: Node) -> bool:
-    return isinstance(node, Shuffle) and isinstance(node.router, Stay)

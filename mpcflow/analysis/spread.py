@@ -92,27 +92,29 @@ def _shrunk(seen: np.ndarray, noise: np.ndarray, shape: np.ndarray) -> np.ndarra
 
 def from_servers(
     own: np.ndarray, alone: np.ndarray, typical: np.ndarray, inputs: Spread
-) -> tuple[Spread, float]:
+) -> tuple[Spread, np.ndarray]:
     """The counts of all servers, from the `own` counts of a few and the sizes of their inputs.
 
     Those `alone` stand for themselves. The `typical` stand for the rest too: the second result
-    is the weight that this gives their rows.
+    is the weight that this gives each server's rows.
     """
     sizes, rest = np.maximum(inputs.rows, 1), ~(alone | typical)
     if not own[typical].any() or not rest.any():
         unseen = inputs.rows[rest].max(initial=0) * max(own.sum() / sizes[~rest].sum(), 1 / 8)
-        return Spread(own, own.max(), max(own.max(), unseen)), 1.0
+        return Spread(own, own.max(), max(own.max(), unseen)), np.ones(len(own))
     shape = sizes ** _elasticity(sizes[~rest], own[~rest])
     shape[rest & (inputs.rows == 0)] = 0
     ratios = own[typical] / shape[typical]
-    ratio = own[typical].sum() / shape[typical].sum()
+    ratio = ratios.mean()
     rows = np.where(rest, ratio * shape, own)
     scatter = ratios.std(ddof=1) * (1 + 2 / (len(ratios) - 1)) if len(ratios) > 1 else ratio / 2
     high = max(own.max(), (max(ratio, ratios.max()) + _WIDTH * scatter) * shape[rest].max())
     largest = max(inputs.rows.max(), 1)
     low = own.max() * min(1, inputs.low / largest)
     spread = Spread(rows, low, max(high, rows.max()) * max(1, inputs.high / largest))
-    return spread, 1 + rows[rest].sum() / own[typical].sum()
+    boosts = np.ones(len(own))
+    boosts[typical] = shape[~alone].sum() / len(ratios) / shape[typical]
+    return spread, boosts
 
 
 def _elasticity(sizes: np.ndarray, outputs: np.ndarray) -> float:
