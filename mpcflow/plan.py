@@ -128,10 +128,16 @@ class Plan(Figures):
 
     def _site(self, client: Client | None) -> Site:
         executor = executor_for(self._client if client is None else client)
+        most = executor.resources.most_bytes
+        for source in self._draft.program.sources:
+            if (share := source_bytes([source]) / self.p) > 2 * most:
+                raise MpcflowError(
+                    f"at p={self.p}, each server's part of {source.reader.name} is about "
+                    f"{size(share)}, more than a worker's memory. Raise p, or leave it out."
+                )
         for stage in self._draft.program.outline.stages:
             load = self._draft.forecast.stages[stage.name]
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
-                most = executor.resources.most_bytes
                 require_broadcast_fits(f'stage "{stage.name}"', load.bytes[0], most)
         return self._planner.site(self.p, self._draft.bytes, executor)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -36,12 +37,13 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
     if result is not None:
         got = [[(x, s.control) for s, _, x in each if x is not None] for _, each in rounds]
         measured = totals(got, result, p)
-    sources = [_source(source, ledger) for source in program.sources]
+    names = _source_names(program.sources)
+    sources = [_source(source, names, ledger) for source in program.sources]
     return {
         "input": _input(program, forecast, ledger, sources),
         "sources": sources,
-        "rounds": [_round(index, each) for index, each in enumerate(rounds, 1)],
-        "output": _entry([program.outline.root], forecast.output, result),
+        "rounds": [_round(index, each, names) for index, each in enumerate(rounds, 1)],
+        "output": _entry(_feeders([program.outline.root], names), forecast.output, result),
         "predicted": predicted,
         "measured": measured,
         "operators": [
@@ -77,7 +79,7 @@ def _as_load(counts: Counts) -> Load:
     return Load(rows=counts.rows, bytes=counts.bytes)
 
 
-def _round(index: int, each: _Round) -> Json:
+def _round(index: int, each: _Round, names: Mapping[int, str]) -> Json:
     turn, stages = each
     predicted = [load for _, load, _ in stages]
     measured = [load for _, _, load in stages if load is not None]
@@ -92,7 +94,7 @@ def _round(index: int, each: _Round) -> Json:
                 "name": stage.name,
                 "router": repr(stage.router),
                 "control": stage.control,
-                **_entry([stage.data, *stage.sides], load, got),
+                **_entry(_feeders([stage.data, *stage.sides], names), load, got),
             }
             for stage, load, got in stages
         ],
@@ -103,11 +105,11 @@ def _peaks(loads: Sequence[Load]) -> Json:
     return {"L": peak([loads]), "L_bytes": peak([loads], "bytes")}
 
 
-def _entry(inputs: Sequence[Node], predicted: Load, measured: Load | None) -> Json:
+def _entry(inputs: list[str], predicted: Load, measured: Load | None) -> Json:
     expected, got = peak([[predicted]]), peak([[measured or Load()]])
     span = {"low": predicted.low, "high": predicted.high} if predicted.basis == "estimate" else {}
     return {
-        "inputs": _feeders(inputs),
+        "inputs": inputs,
         "predicted": {
             "basis": predicted.basis,
             "bytes_basis": predicted.bytes_basis,
@@ -153,20 +155,31 @@ def _plain(value: object) -> object:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
-def _feeders(nodes: Sequence[Node]) -> list[str]:
+def _source_names(sources: Sequence[Source]) -> dict[int, str]:
+    """Each source's name by its step, numbered where several have the same."""
+    names = {}
+    uses: Counter[str] = Counter()
+    for source in sources:
+        name = source.reader.name
+        uses[name] += 1
+        names[source.step] = name if uses[name] == 1 else f"{name}#{uses[name]}"
+    return names
+
+
+def _feeders(nodes: Sequence[Node], names: Mapping[int, str]) -> list[str]:
     nearest = upstream(nodes, lambda node: node.inputs if isinstance(node, Map) else ())
     return [
-        node.name if isinstance(node, Shuffle) else node.reader.name
+        node.name if isinstance(node, Shuffle) else names[node.step]
         for node in nearest
         if isinstance(node, Shuffle | Source)
     ]
 
 
-def _source(source: Source, ledger: Ledger | None) -> Json:
+def _source(source: Source, names: Mapping[int, str], ledger: Ledger | None) -> Json:
     rows = source.reader.rows
     if rows is None and ledger is not None:
         rows = ledger.step_rows.get(source.step)
-    return {"name": source.reader.name, "rows": rows}
+    return {"name": names[source.step], "rows": rows}
 
 
 def _input(

@@ -42,6 +42,8 @@ class Function(Kernel):
             raise MpcflowError(f"expected a function to call on each part, not {function!r}.")
         require_choice(format, FORMATS, "format")
         self.name = name or getattr(getattr(function, "func", function), "__name__", "function")
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        self.file = getattr(code, "co_filename", None)
         self._function = function
         self._format = format
         self._same = isinstance(schema, str) and schema == "same"

@@ -53,6 +53,7 @@ class Kernel(ABC):
     name = "map"
     # Built-in kernels are known to be deterministic. A user's function is checked.
     trusted = True
+    file: str | None = None  # where a user's function is written
 
     @property
     def behaviour(self) -> Behaviour:

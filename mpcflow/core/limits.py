@@ -3,7 +3,7 @@
 from mpcflow.core.errors import MpcflowError
 
 MAX_SERVERS = 100_000
-MAX_STEPS = 100_000
+MAX_STEPS = 50_000
 # The share of a worker's memory that a broadcast, or one task's part of a result, may take.
 MEMORY_SHARE = 0.5
 

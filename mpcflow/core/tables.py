@@ -31,8 +31,6 @@ def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
 
 def compact(table: pa.Table) -> pa.Table:
     """`table` in one chunk where that can be had cheaply: many servers are about to read it."""
-    if table.get_total_buffer_size() > _ARRAY_BYTES:
-        return table
     try:
         return table.combine_chunks()
     except pa.ArrowException:  # dictionaries that do not fit one index type
@@ -91,9 +89,15 @@ def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
     if pa.types.is_run_end_encoded(kind):
         taken = _take_column(pc.run_end_decode(column), indices)
         return pc.run_end_encode(taken, run_end_type=kind.run_end_type)
-    if column.get_total_buffer_size() >= _ARRAY_BYTES:
+    if column.num_chunks > 1 and _at_most_bytes(column) >= _ARRAY_BYTES:
         return _take_by_chunk(column, indices)
     return _take_in_halves(column, indices)
+
+
+def _at_most_bytes(column: pa.ChunkedArray) -> int:
+    """The size of the buffers, chunk by chunk. Slices share theirs, so look closer if it is large."""
+    rough = sum(chunk.get_total_buffer_size() for chunk in column.chunks)
+    return rough if rough < _ARRAY_BYTES else column.nbytes
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

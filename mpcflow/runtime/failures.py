@@ -29,7 +29,9 @@ class Overloaded(Exception):
         self.server, self.loads, self.keys = server, loads, keys
 
 
-def located(error: Exception, where: str, server: int, step: int) -> Exception:
+def located(
+    error: Exception, where: str, server: int, step: int, file: str | None = None
+) -> Exception:
     """`error` as it should reach the user. One that says where it happened is left alone."""
     if isinstance(error, TypeLearned):
         error.step = error.step or step
@@ -40,7 +42,7 @@ def located(error: Exception, where: str, server: int, step: int) -> Exception:
         worded = MpcflowError(f"{where}, server {server}: {error}")
     else:
         worded = MpcflowError(
-            f"{where}, server {server}: {type(error).__name__}: {error}\n\n{_traceback(error)}"
+            f"{where}, server {server}: {type(error).__name__}: {error}\n\n{_traceback(error, file)}"
         )
         worded.__cause__ = error if _can_travel(error) else None
     worded.__suppress_context__ = True
@@ -48,12 +50,16 @@ def located(error: Exception, where: str, server: int, step: int) -> Exception:
     return worded
 
 
-def _traceback(error: Exception) -> str:
+def _traceback(error: Exception, file: str | None) -> str:
     """The original traceback, from the first frame that is not the engine's."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_ENGINE):
         frames = frames.tb_next
-    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    report = traceback.TracebackException(type(error), error, frames)
+    first = report.stack[0]
+    if file and first.filename.startswith("<"):  # pickling a function drops its file's name
+        report.stack[0] = traceback.FrameSummary(file, first.lineno, first.name)
+    return "".join(report.format()).rstrip()
 
 
 def _can_travel(error: Exception) -> bool:

@@ -44,7 +44,7 @@ class Apply:
         except Exception as error:
             kind = "" if self.kernel.trusted else "function "
             where = f'{self.where}{kind}"{self.kernel.name}"'
-            failure = located(error, where, server.index, self.step)
+            failure = located(error, where, server.index, self.step, self.kernel.file)
             raise failure from failure.__cause__
 
 
