@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -52,8 +53,11 @@ class _Trial:
         return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
 
     def __str__(self) -> str:
-        output = f"and leaves up to {self.output.spread.rows.max():,.0f} on a server"
-        return f"{self.strategy} has L ≈ {self.load:,.0f} rows {output}"
+        output = self.output.spread.rows
+        text = f"L ≈ {self.load:,.0f} rows (mean {self.mean:,.0f})"
+        if output.max() > _EVEN * output.mean():
+            text += f", up to {output.max():,.0f} of the result (mean {output.mean():,.0f})"
+        return text
 
 
 def choose(
@@ -63,20 +67,31 @@ def choose(
     first_even: bool,
 ) -> tuple[int, str] | None:
     """The index of the best candidate and why, or None if the samples cannot tell."""
-    trials: dict[int, _Trial] = {}
-    for i, (strategy, root) in enumerate(candidates):
-        trial = _try(sketcher, strategy, root, set(inputs))
+    trials = (_try(sketcher, strategy, root, set(inputs)) for strategy, root in candidates)
+    return _first_even(trials, len(candidates) - 1) if first_even else _cheapest(trials)
+
+
+def _first_even(trials: Iterator[_Trial | None], last: int) -> tuple[int, str] | None:
+    """The last candidate is the one for any input, so it needs no trial."""
+    uneven: list[str] = []
+    for i, trial in enumerate(islice(trials, last)):
+        if trial is not None and not trial.is_even:
+            uneven.append(f"{trial.strategy} would be uneven: {trial}")
+        elif trial is not None and not trial.risky:
+            return i, "; ".join([*uneven, f"{trial.strategy} spreads evenly: {trial}"])
+    return (last, "; ".join(uneven)) if uneven else None
+
+
+def _cheapest(trials: Iterator[_Trial | None]) -> tuple[int, str] | None:
+    made: list[_Trial] = []
+    best = 0
+    for i, trial in enumerate(trials):
         if trial is None or trial.risky:
             return None
-        if first_even and trial.is_even:
-            mean = f"{strategy} spreads evenly: L ≈ {trial.load:,.0f} rows, mean {trial.mean:,.0f}"
-            return i, "; ".join([*map(str, trials.values()), mean])
-        trials[i] = trial
-    best = 0
-    for i, trial in trials.items():
-        if trial.cost < _CLEARLY_LESS * trials[best].cost:
+        made.append(trial)
+        if trial.cost < _CLEARLY_LESS * made[best].cost:
             best = i
-    return best, "; ".join(map(str, trials.values()))
+    return best, "; ".join(f"{trial.strategy}: {trial}" for trial in made)
 
 
 def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: set[Node]) -> _Trial | None:

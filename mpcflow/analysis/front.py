@@ -59,9 +59,14 @@ def place_of(node: Node, *inputs: Place) -> Place:
 
 def lineage_of(node: Node, *inputs: int) -> int:
     """A number that a node keeps through pruning and the stateless rewrite, as it does its rows."""
-    if stays(node) or (isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise)):
-        return inputs[0]
-    return hash((node.step, *inputs))
+    return hash((node.step, *inputs)) if has_own_lineage(node) or not inputs else inputs[0]
+
+
+def has_own_lineage(node: Node) -> bool:
+    """Not the nodes that those rewrites add, nor a source, which they may let skip rows."""
+    if isinstance(node, Map):
+        return not isinstance(node.kernel.behaviour, RowWise)
+    return isinstance(node, Shuffle) and not stays(node)
 
 
 def stays(node: Node) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.analysis import local, opaque
 from mpcflow.analysis.facts import Facts
-from mpcflow.analysis.front import SMALL, Place, lineage_of, place_of, stays
+from mpcflow.analysis.front import SMALL, Place, has_own_lineage, lineage_of, place_of, stays
 from mpcflow.analysis.groups import grouped
 from mpcflow.analysis.matching import LookUp, Side
 from mpcflow.analysis.memo import Memo, feeds
@@ -42,14 +42,17 @@ Needed = dict[Node, set[str]]
 
 @dataclass
 class Evidence:
-    """What all sketchers of one plan share. `called` has the sketches of functions by lineage."""
+    """What all sketchers of one plan share.
+
+    `kept` has the latest sketch of each lineage, and whether it was made with leave to scan.
+    """
 
     scanner: Scanner
     may_scan: bool
     samples: Samples
     place: Memo[Place] = field(default_factory=lambda: Memo(place_of))
     lineage: Memo[int] = field(default_factory=lambda: Memo(lineage_of))
-    called: dict[int, Sketch] = field(default_factory=dict)
+    kept: dict[int, tuple[Sketch, bool]] = field(default_factory=dict)
 
 
 class Sketcher:
@@ -77,7 +80,7 @@ class Sketcher:
             node, columns = pending.pop()
             if _is_function(node) and not self._is_drawn(node):
                 columns = set(schema_of(node).names)
-            held = needed.get(node, self._columns_made(node))
+            held = needed[node] if node in needed else self._columns_made(node)
             if node not in self.failed and (held is None or not columns <= held):
                 needed[node] = columns | (held or set())
                 pending += self._asks(node, needed[node])
@@ -91,17 +94,35 @@ class Sketcher:
     def make(self, needed: Needed, drawn: Mapping[Node, Drawn]) -> None:
         """Sketch the needed nodes, inputs first."""
         for node in upstream(needed, lambda node: [n for n in feeds(node) if n in needed]):
+            if (held := self._columns_made(node)) is not None and needed[node] <= held:
+                continue
             step = Step(node, _in_order(node, needed[node]), self._p, self._seed)
             try:
                 sketch = self._of_drawn(step, drawn[node]) if node in drawn else self._derive(step)
                 if sketch.doubt > _HOPELESS:
                     raise Unknown("it rests on too many estimates")
-                self.made[node] = _held_to(self._facts(node), sketch)
+                self._keep(node, _held_to(self._facts(node), sketch))
             except Unknown as error:
                 self.failed[node] = str(error)
                 self.made.pop(node, None)
 
+    def _keep(self, node: Node, sketch: Sketch) -> None:
+        self.made[node] = sketch
+        if has_own_lineage(node):
+            self._evidence.kept[self._evidence.lineage(node)] = sketch, self._rougher is not None
+
+    def _recall(self, node: Node) -> None:
+        """Take over a sketch of the same rows in another form of the plan, if it is as good."""
+        sketch, scanned = self._evidence.kept.get(self._evidence.lineage(node), (None, False))
+        if sketch is None or not has_own_lineage(node):
+            return
+        called = _is_function(node) and not self._is_drawn(node)
+        if scanned or called or self._rougher is None or sketch.grade > Grade.ESTIMATE:
+            self.made[node] = sketch.select(_in_order(node, sketch.table.column_names))
+
     def _columns_made(self, node: Node) -> set[str] | None:
+        if node not in self.made:
+            self._recall(node)
         return set(self.made[node].table.column_names) - {""} if node in self.made else None
 
     def _is_drawn(self, node: Node) -> bool:
@@ -135,7 +156,7 @@ class Sketcher:
 
     def _asks(self, node: Node, wanted: set[str]) -> list[tuple[Node, set[str]]]:
         """The columns that the rule for `node` needs of each input."""
-        if self._is_drawn(node) or not feeds(node) or self._recalled(node) is not None:
+        if self._is_drawn(node) or not feeds(node):
             return []
         if self._is_opaque(node) and (self._is_near(node) or self._is_large(node)):
             return [(parent, set()) for parent in feeds(node)]
@@ -146,7 +167,8 @@ class Sketcher:
         for parent, columns in asks:
             if parent in self.failed:
                 raise Unknown(self.failed[parent])
-            inputs.append(self.made[parent].select(_in_order(parent, columns)))
+            sketch = _held_to(self._facts(parent), self.made[parent])
+            inputs.append(sketch.select(_in_order(parent, columns)))
         return inputs
 
     def _derive(self, step: Step) -> Sketch:
@@ -155,8 +177,6 @@ class Sketcher:
             return self._evidence.samples.sketch(step)
         if not feeds(node):
             raise Unknown("it depends on the turns of a loop")
-        if (recalled := self._recalled(node)) is not None:
-            return recalled
         inputs = self._inputs(self._asks(node, set(step.wanted)))
         if self._is_opaque(node):
             return self._called(step, inputs)
@@ -228,10 +248,6 @@ class Sketcher:
     def _is_large(self, node: Node) -> bool:
         return self._rougher is not None and self._place(node).source_rows > _LARGE
 
-    def _recalled(self, node: Node) -> Sketch | None:
-        evidence = self._evidence
-        return evidence.called.get(evidence.lineage(node)) if _is_function(node) else None
-
     def _called(self, step: Step, inputs: list[Sketch]) -> Sketch:
         node = step.node
         sketch = opaque.on_true_inputs(step, inputs, self._scanner) if self._is_near(node) else None
@@ -244,8 +260,6 @@ class Sketcher:
                 for n, s in zip(feeds(node), source._inputs(asks), strict=True)
             ]
             sketch = _guarded(partial(opaque.on_sketches, step, inputs), node, inputs)
-        if _is_function(node):
-            self._evidence.called[self._evidence.lineage(node)] = sketch
         return sketch
 
 

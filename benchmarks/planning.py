@@ -1,0 +1,115 @@
+"""What planning costs beside the run, from Parquet on a local cluster.
+
+    python -m benchmarks.planning [--rows 16000000] [-p 64] [--workers 2] [--repeats 3]
+
+Exits with 1 if "scan" takes over 30% of the run's time, "sample" over 10%, or if "sample" reads
+more than twice as many rows at ten times the input.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from distributed import Client, LocalCluster
+
+import mpcflow as mf
+
+SHARES = {"scan": 0.30, "sample": 0.10}
+FILE_ROWS = 1_000_000
+
+
+def write(folder, rows):
+    """Facts with a uniform and a Zipf key, and a dimension a quarter as long."""
+    rng, keys = np.random.default_rng(0), rows // 4
+    for name, total in (("facts", rows), ("dimension", keys)):
+        (folder / name).mkdir(parents=True)
+        ids = rng.permutation(keys)
+        for start in range(0, total, FILE_ROWS):
+            n = min(FILE_ROWS, total - start)
+            if name == "facts":
+                zipf = rng.zipf(1.2, n) % keys
+                columns = {"k": rng.integers(keys, size=n), "z": zipf, "v": rng.random(n)}
+            else:
+                columns = {"k": ids[start : start + n], "g": rng.integers(1000, size=n)}
+            columns[f"{name}_value"] = rng.integers(1 << 40, size=n)
+            pq.write_table(pa.table(columns), folder / name / f"{start:012}.parquet")
+
+
+def lower_half(part):
+    return part.filter(pc.less(part["v"], 0.5))
+
+
+def flows(folder):
+    facts, dimension = (mf.read_parquet(folder / name) for name in ("facts", "dimension"))
+    return {
+        "join": facts.join(dimension, "k"),
+        "hash join": facts.join(dimension, "k", strategy="hash"),
+        "skewed join": facts.join(dimension, left_on="z", right_on="k"),
+        "join, group": facts.join(dimension, "k").group_by("g").agg(total=("v", "sum")),
+        "sort": facts.sort("k"),
+        "group": facts.group_by("k").agg(total=("v", "sum")),
+        "function": facts.shuffle("k").map_partitions(lower_half).shuffle("z"),
+    }
+
+
+def fastest(action, repeats):
+    """The least seconds that `action` takes, after one call to compile kernels, and its result."""
+    result, times = action(), []
+    for _ in range(repeats):
+        del result
+        start = time.perf_counter()
+        result = action()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def report(name, flow, tenth, mode, client, options):
+    """Print one line, and tell whether it meets the targets."""
+    planning, plan = fastest(
+        lambda: flow.plan(options.p, predict=mode, client=client), options.repeats
+    )
+    running, _ = fastest(lambda: plan.run(client).report, options.repeats)
+    smaller = tenth.plan(options.p, predict=mode, client=client)
+    read, before = (each.to_dict()["planning"]["rows_read"] for each in (plan, smaller))
+    met = planning <= SHARES[mode] * running and (mode == "scan" or read <= 2 * before)
+    times = f"{planning:8.3f}{running:8.3f}{planning / running:7.0%}"
+    print(f"{name:13}{mode:7}{times}{read:13,}{before:13,}  {'' if met else 'MISSED'}", flush=True)
+    return met
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help="only these flows")
+    parser.add_argument("--rows", type=int, default=16_000_000)
+    parser.add_argument("-p", type=int, default=64)
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+
+    local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        LocalCluster(n_workers=options.workers, **local) as cluster,
+        Client(cluster) as client,
+    ):
+        write(Path(folder, "all"), options.rows)
+        write(Path(folder, "tenth"), options.rows // 10)
+        tenths = flows(Path(folder, "tenth"))
+        print(f"{'flow':13}{'mode':7}  plan s   run s  share    rows read   at a tenth")
+        met = [
+            report(name, flow, tenths[name], mode, client, options)
+            for name, flow in flows(Path(folder, "all")).items()
+            if name in options.names or not options.names
+            for mode in SHARES
+        ]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
