@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -78,15 +79,17 @@ class _Tries:
         nodes = sum(len(q) * (t.num_rows + 1) for q, t in zip(query.atoms, tables, strict=True))
         if nodes >= _NO_NODE:
             raise MpcflowError(f"{nodes:,} keys are too many for one server's tries. Raise p.")
-        self._codes = np.empty(nodes + self._domains.sum() + len(coded), np.uint32)
-        self._first = np.empty(nodes, np.uint32)
+        self._codes = _pooled(nodes + self._domains.sum() + len(coded))
+        self._first = _pooled(nodes)
         self.rows: list[np.ndarray] = []
         self._roots: list[tuple[int, int]] = []
         start = 0
         for atom, (levels, table) in enumerate(zip(self._levels, tables, strict=True)):
-            keys = np.array([coded[v][1].pop(atom) for v in levels], np.int32)
-            keys = keys.reshape(len(levels), table.num_rows)
-            rows = loops.sort_rows(keys, self._domains[levels])
+            keys = _pooled(len(levels), table.num_rows).view(np.int32)
+            for level, variable in enumerate(levels):
+                keys[level] = coded[variable][1].pop(atom)
+            domain = self._domains[levels].max(initial=0)
+            rows = loops.sort_rows(keys, domain, _pooled(table.num_rows), _pooled(table.num_rows))
             end = loops.build_trie(keys, rows, start, self._codes, self._first)
             self.rows.append(rows)
             self._roots.append((start, end) if levels else (0, len(rows)))
@@ -94,7 +97,7 @@ class _Tries:
 
     def results(self) -> Iterator[np.ndarray]:
         """Batches `[atom, result]` of places in `rows`. Each is overwritten by the next."""
-        places = np.empty((len(self.rows), BATCH_ROWS), np.uint32)
+        places = _pooled(len(self.rows), BATCH_ROWS)
         offsets = np.zeros(len(self.rows), np.int64)
         for found in self._matches():
             match = 0
@@ -109,7 +112,7 @@ class _Tries:
             return
         ends = np.cumsum([len(levels) + 1 for levels in self._levels])
         walker = self._walker([0, *ends.tolist()])
-        found = np.empty((BATCH_ROWS // 4, len(self.rows), 2), np.uint32)
+        found = _pooled(BATCH_ROWS // 4, len(self.rows), 2)
         count, depth = len(found), -1
         while count == len(found):
             count, depth = loops.walk(self._codes, self._first, *walker, depth, ends - 1, found)
@@ -134,6 +137,11 @@ class _Tries:
                     marks += self._domains[variable]
             depths[depth, loops.END_MEMBER] = len(members)
         return np.full(marks, _NO_NODE, np.uint32), slots, np.array(members, np.uint64), depths
+
+
+def _pooled(*shape: int) -> np.ndarray:
+    """Unset uint32s from Arrow's pool. NumPy's fresh pages cost as much as building the tries."""
+    return np.ndarray(shape, np.uint32, pa.allocate_buffer(4 * math.prod(shape)))
 
 
 def _dense_codes(

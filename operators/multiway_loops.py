@@ -30,29 +30,31 @@ _SEARCH_COST = 16
 
 
 @compiled
-def sort_rows(keys: np.ndarray, domains: np.ndarray) -> np.ndarray:
-    """The rows (columns of `keys`) with no negative code, in order: one counting sort a level."""
-    rows = np.empty(keys.shape[1], np.uint32)
+def sort_rows(keys: np.ndarray, domain: int, rows: np.ndarray, spare: np.ndarray) -> np.ndarray:
+    """The rows (columns of `keys`) with no negative code, in order: one counting sort a level.
+
+    They are written to `rows` or to `spare`. Codes are below `domain`.
+    """
+    places = np.zeros((len(keys), domain + 1), np.uint32)
     count = 0
     for i in range(keys.shape[1]):
         least = 0
         for level in range(len(keys)):
             least = min(least, keys[level, i])
-        rows[count] = i
-        count += least == 0
-    rows, spare = rows[:count], np.empty(count, np.uint32)
+        if least == 0:
+            rows[count] = i
+            count += 1
+            for level in range(len(keys)):
+                places[level, np.uint32(keys[level, i] + 1)] += 1
     for level in range(len(keys) - 1, -1, -1):
-        key = keys[level].view(np.uint32)
-        places = np.zeros(domains[level] + 1, np.uint32)
-        for row in rows:
-            places[key[row] + 1] += 1
-        for code in range(domains[level]):
-            places[code + 1] += places[code]
-        for row in rows:
-            spare[places[key[row]]] = row
-            places[key[row]] += 1
+        key, place = keys[level].view(np.uint32), places[level]
+        for code in range(domain):
+            place[code + 1] += place[code]
+        for row in rows[:count]:
+            spare[place[key[row]]] = row
+            place[key[row]] += 1
         rows, spare = spare, rows
-    return rows
+    return rows[:count]
 
 
 @compiled
@@ -63,19 +65,23 @@ def build_trie(
 
     Gives the end of its first level.
     """
-    opens = np.zeros(len(rows), np.bool_)
+    opens = np.zeros(len(rows), np.bool_)  # the rows that begin a node
     opens[:1] = True
     root_end = parent = start
     for level in range(len(keys)):
-        key, node, previous = keys[level], start + level * (len(rows) + 1), -1
-        following = node
+        key, previous = keys[level], -1
+        node = following = start + level * (len(rows) + 1)
+        # Gathered in a loop of their own, the codes' cache misses overlap.
+        gathered = codes[node : node + len(rows)]
         for i in range(len(rows)):
-            code = key[rows[i]]
+            gathered[i] = key[rows[i]]
+        for i in range(len(rows)):
+            code = gathered[i]
             if level and opens[i]:
                 first[parent] = node
                 parent += 1
             opens[i] |= code != previous
-            codes[node], first[node], previous = code, i, code
+            codes[np.uint64(node)], first[np.uint64(node)], previous = code, i, code
             node += opens[i]
         first[node] = len(rows)
         if level:
