@@ -143,7 +143,7 @@ def lit(value: object) -> Expr:
     """The same value in every row. A plain value beside an expression is taken as one."""
     if isinstance(value, Expr):
         return value
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+    if isinstance(value, np.generic) and (value.dtype.kind in "biuf" or value.dtype == "M8[D]"):
         value = value.item()
     try:
         scalar = value if isinstance(value, pa.Scalar) else pa.scalar(_widened(value))

@@ -15,6 +15,7 @@ from pyarrow import types
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.expressions_types import (
     Values,
+    any_true,
     as_decimal,
     cast,
     common_type,
@@ -24,7 +25,9 @@ from mpcflow.core.expressions_types import (
     is_text,
     literal_type,
     plain,
+    relabelled,
 )
+from mpcflow.core.retyping import merge_types
 
 COMPARISONS = {
     "==": "equal",
@@ -142,7 +145,7 @@ def _meet(a: pa.DataType, b: pa.DataType) -> pa.DataType:
             is_text(one) and is_instant(other)
         ):
             return other
-    kind = common_type(a, b)
+    kind = common_type(merge_types(a, b), merge_types(b, a))
     if kind is None:
         raise Mismatch(f"{a} and {b} have no common type. Use cast on one of them")
     return kind
@@ -161,7 +164,10 @@ def _comparison(op: str, left: Operand, right: Operand) -> Rule:
 def _compare_floats(name: str, left: Values, right: Values) -> Values:
     """NaN equals NaN and is above every number: where there is one, compare "is NaN"."""
     nans = pc.is_nan(left), pc.is_nan(right)
-    return pc.if_else(pc.or_(*nans), _arrow(name, *nans), _arrow(name, left, right))
+    ordinary = _arrow(name, left, right)
+    if not any(map(any_true, nans)):
+        return ordinary
+    return pc.if_else(pc.or_(*nans), _arrow(name, *nans), ordinary)
 
 
 def _is_in(operand: Operand, values: pa.Array) -> Rule:
@@ -261,15 +267,29 @@ def _decimal(op: str, a: pa.DataType, b: pa.DataType, common: pa.DataType) -> Ru
         raise Mismatch(f"the product has {scale} decimal places. Cast a side to fewer, or to float")
     if precision > 75 and types.is_decimal256(result):
         raise Mismatch("the result may need over 75 digits. Cast a side to fewer, or to float")
-    return partial(_decimal_result, _ARITHMETIC[op], result, precision >= 38), [a, b]
+    roomy = precision < 38 or types.is_decimal256(result)
+    return partial(_decimal_result if roomy else _crowded_result, _ARITHMETIC[op], result), [a, b]
 
 
-def _decimal_result(name: str, result: pa.DataType, wide: bool, *values: Values) -> Values:
+def _decimal_result(name: str, result: pa.DataType, *values: Values) -> Values:
+    return relabelled(_arrow(name, *values), result)
+
+
+def _crowded_result(name: str, result: pa.DataType, *values: Values) -> Values:
     """Arrow refuses a result whose type could overflow; SQL, only a value that does."""
-    if wide and types.is_decimal128(result):
-        # Declared as 37 digits so that the product's type is legal; 256 bits hold its value.
-        values = tuple(v.cast(pa.decimal256(37, v.type.scale), safe=False) for v in values)
-    return _arrow(name, *values).cast(result)
+    digits = [_digits_used(each) for each in values]
+    if sum(digits) < 38:
+        kinds = [pa.decimal128(n, each.type.scale) for n, each in zip(digits, values, strict=True)]
+        return _decimal_result(name, result, *map(relabelled, values, kinds))
+    # Declared as 37 digits so that the product's type is legal; 256 bits hold its value.
+    wide = (each.cast(pa.decimal256(37, each.type.scale), safe=False) for each in values)
+    return _arrow(name, *wide).cast(result)
+
+
+def _digits_used(values: Values) -> int:
+    ends = [values] if isinstance(values, pa.Scalar) else pc.min_max(values).values()
+    whole = max((end.as_py().adjusted() + 1 for end in ends if end.is_valid), default=1)
+    return max(1, whole) + values.type.scale
 
 
 def _concatenate(left: Values, right: Values) -> Values:

@@ -200,7 +200,7 @@ def _cast_number(values: Values, target: pa.DataType) -> Values:
         return _nearest_double(values).cast(target)
     if types.is_floating(target):
         result = values.cast(target, safe=False)
-        if types.is_float64(source) and _any(pc.xor(pc.is_inf(result), pc.is_inf(values))):
+        if types.is_float64(source) and any_true(pc.xor(pc.is_inf(result), pc.is_inf(values))):
             raise pa.ArrowInvalid(f"a value is out of the range of {target}")
         return result
     if types.is_floating(source):
@@ -218,15 +218,21 @@ def _cast_number(values: Values, target: pa.DataType) -> Values:
 
 def _nearest_double(values: Values) -> Values:
     """Arrow's own cast of a decimal is often a bit off: 0.35 gives 0.35000000000000003."""
-    if isinstance(values, pa.Scalar):
-        return _nearest_double(pa.repeat(values, 1))[0]
-    whole = decimal_for(values.type.precision, 0, values.type)
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
-    unscaled = pa.chunked_array([chunk.view(whole) for chunk in chunks], whole)
+    unscaled = relabelled(values, decimal_for(values.type.precision, 0, values.type))
     return pc.divide(unscaled.cast(pa.float64()), 10.0**values.type.scale)
 
 
-def _any(flags: Values) -> bool:
+def relabelled(values: Values, kind: pa.DataType) -> Values:
+    """The same bits under another type of that width. Nothing is checked or copied."""
+    if isinstance(values, pa.Scalar):
+        return pa.repeat(values, 1).view(kind)[0]
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array([chunk.view(kind) for chunk in values.chunks], kind)
+    return values.view(kind)
+
+
+def any_true(flags: Values) -> bool:
+    """Whether some row's flag is true."""
     return bool((flags if isinstance(flags, pa.Scalar) else pc.any(flags)).as_py())
 
 

@@ -99,7 +99,7 @@ def heat_map(figures: Figures) -> list[Markup]:
             strip = _strip(load, top, is_overloaded(stage, figures))
         label = tag(
             "div.label",
-            tag("small", when.removeprefix("Round ")),
+            tag("small", when.removeprefix("Round ").split(",")[0]),
             stage["name"],
             title=stage["name"],
         )

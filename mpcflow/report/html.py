@@ -112,7 +112,8 @@ def _tiles(figures: Figures) -> list[Markup | None]:
     forecast = ", ".join(f"{name} {marked(predicted[name], predicted['basis'])}" for name in "LC")
     facts = [
         tag("span", tag("b", "IN ≤ C ≤ r·p·L"), numbers) if numbers else None,
-        tag("span", tag("b", "Predicted"), f"{forecast} ({predicted['basis']})"),
+        tag("span", tag("b", "Predicted"), forecast) if figures["measured"] else None,
+        tag("span", tag("b", "Basis"), predicted["basis"]),
     ]
     return [tag("div.tiles", tiles), tag("p.facts", facts)]
 
@@ -183,7 +184,7 @@ def _heavy_keys(stage: Figures) -> Markup | None:
     rows = [
         [
             tag("code", key_text(stage.get("key_columns") or [], key["key"])),
-            count(key["rows"]),
+            sentences.key_rows(key, stage),
             "–" if key.get("server") is None else str(key["server"]),
         ]
         for key in stage["heavy_keys"][:_MOST_KEYS]

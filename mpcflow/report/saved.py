@@ -41,11 +41,11 @@ _OUTPUT = {
 _ROUND_LOAD = {"basis?": str, "L?": _Count, "L_bytes?": _Count}
 _TOTALS = {
     **dict.fromkeys(("r", "L", "C", "L_bytes", "C_bytes", "r_data", "L_data"), _COUNT),
-    "basis?": str,
+    "bytes_basis?": str,
     "OUT?": _Count,
     "rpL?": _Count,
 }
-_BOUND_LOAD = {"load": _COUNT, "ratio": _COUNT}
+_BOUND_LOAD = {"load": _Count, "ratio": _COUNT}
 _BOUND = {"formula": str, "worst_case": bool, "predicted?": _BOUND_LOAD, "measured?": _BOUND_LOAD}
 _WORKER = {"name": object, **dict.fromkeys(("servers", "rows", "bytes", "crossed_bytes"), _Count)}
 _POINT = dict.fromkeys(("IN", "L", "L_data", "ratio", "ratio_data"), _COUNT)
@@ -72,7 +72,7 @@ _PLAN = {
         }
     ],
     "output": _OUTPUT,
-    "predicted": _TOTALS,
+    "predicted": {**_TOTALS, "basis": str},
     "measured": (_TOTALS, None),
     "operators?": [
         {

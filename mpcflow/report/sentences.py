@@ -32,8 +32,17 @@ def error_text(error: float) -> str:
 
 
 def mean_text(load: Load) -> str:
-    """The mean load, with its fraction if it is small."""
-    return f"{load.mean:.2g}" if load.mean < 9.95 else count(load.mean)
+    """The mean load."""
+    return marked(load.mean, load.basis, _with_fraction)
+
+
+def _with_fraction(rows: float) -> str:
+    return f"{rows:.2g}" if rows < 9.95 else count(rows)
+
+
+def key_rows(key: Figures, stage: Figures) -> str:
+    """A heavy key's rows. They come from the prediction, in a report too."""
+    return marked(key["rows"], "exact" if stage["predicted"]["basis"] == "exact" else "estimate")
 
 
 def title(figures: Figures) -> str:
@@ -87,7 +96,7 @@ def overload(stage: Figures) -> str:
         f"{factor(load.heaviest / load.mean)} the mean"
     )
     causes = [
-        f"{key_text(stage.get('key_columns') or [], key['key'])} has {count(key['rows'])}"
+        f"{key_text(stage.get('key_columns') or [], key['key'])} has {key_rows(key, stage)}"
         for key in keys[:_LISTED]
     ]
     return f"{text}: {', '.join(causes)}" if causes else text
@@ -133,7 +142,7 @@ def strategy(operator: Figures) -> str:
         else:
             text += (
                 f", load {factor(known['ratio'])} the {kind} "
-                f"{bound['formula']} = {count(known['load'])}"
+                f"{bound['formula']} = {_with_fraction(known['load'])}"
             )
     reason = operator["reason"].rstrip(".")
     return safe(f"{text}. {reason[0].upper()}{reason[1:]}." if reason else f"{text}.")
