@@ -40,7 +40,7 @@ def _build(src: str, dst: str, setting: Setting, edges: Flow) -> Algorithm:
     any vertex once, so a hub costs p rows. Two rounds a turn, with L = O((V + E)/p).
     """
     steps = Steps(src, dst, _vertex_type(edges.schema, src, dst))
-    links = edges.map_partitions(steps.start).shuffle("vertex", name="components.links")
+    links = edges.map_partitions(steps.start).shuffle("vertex", name="vertices")
     done: dict[Flow, Flow] = {}
 
     def turn(state: Flow) -> Flow:
@@ -57,9 +57,9 @@ def _turn(steps: Steps, state: Flow) -> tuple[Flow, Flow]:
     links = state.map_partitions(steps.contract)
     own, foreign = (links.filter(which).drop("owned") for which in (col("owned"), ~col("owned")))
     hooks = foreign.shuffle("vertex", name="components.hooks")
-    asked = own.map_partitions(steps.ask).shuffle("vertex", name="components.questions")
+    asked = own.map_partitions(steps.ask).shuffle("vertex", name="components.asked")
     answers = asked.map_partitions(steps.answer, own, hooks)
-    heard = answers.shuffle(To("asker"), name="components.answers")
+    heard = answers.shuffle(To("asker"), name="components.heard")
     busy = answers.map_partitions(steps.busy, hooks)
     busy = busy.shuffle(Gather(), name="components.busy", control=True)
     return own.map_partitions(steps.jump, heard).union(hooks), busy.map_partitions(steps.done)

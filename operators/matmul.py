@@ -13,8 +13,8 @@ from mpcflow.core.expressions import col
 from mpcflow.core.hashing import hash_to_servers
 from mpcflow.core.routers import Router, Routes, Traits
 from mpcflow.core.server import Server, seed_of
-from mpcflow.operators.matmul_local import BlockProduct, Entries, value_type
-from mpcflow.operators.multiway_shares import best_shares
+from mpcflow.operators.matmul_local import BlockProduct, Entries, product_schema
+from mpcflow.operators.multiway_shares import assumed_rows, best_shares
 
 if TYPE_CHECKING:
     from mpcflow.flow import Flow
@@ -31,10 +31,10 @@ def matmul(a: Flow, b: Flow) -> Flow:
 
 
 def _build(setting: Setting, a: Flow, b: Flow) -> Alternatives:
-    values = value_type(a.schema, b.schema)
-    sizes = setting.size(a).rows, setting.size(b).rows
-    a, b = a.map_partitions(Entries("a", values)), b.map_partitions(Entries("b", values))
-    rows, columns = best_shares(((0,), (1,)), sizes if all(sizes) else (1e9, 1e9), setting.p)
+    schema = product_schema(a.schema, b.schema)
+    sizes = assumed_rows(setting, (a, b))
+    a, b = a.map_partitions(Entries("a", schema)), b.map_partitions(Entries("b", schema))
+    rows, columns = best_shares(((0,), (1,)), sizes, setting.p)
     algorithms = [_by_blocks(a, b, rows, columns), _by_join(a, b)]
     return Alternatives(algorithms, "blocks", "its load does not depend on the number of products")
 

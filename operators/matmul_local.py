@@ -17,7 +17,7 @@ from mpcflow.core.grouping import KeyIndex
 from mpcflow.core.jit import compiled
 from mpcflow.core.kernel import Kernel, Needs, Part
 from mpcflow.core.server import Server
-from mpcflow.core.tables import BATCH_ROWS
+from mpcflow.core.tables import BATCH_ROWS, project
 
 COLUMNS = ["i", "j", "value"]
 # A block this full takes little more memory as an array than as rows.
@@ -26,8 +26,8 @@ _DENSE = 1 / 4
 _blas_lock = threading.Lock()
 
 
-def value_type(a: pa.Schema, b: pa.Schema) -> pa.DataType:
-    """The type of the product's values. Refuses a schema that is no matrix's."""
+def product_schema(a: pa.Schema, b: pa.Schema) -> pa.Schema:
+    """The schema of a · b. Refuses one that is no matrix's."""
     kinds = []
     for side, schema in (("a", a), ("b", b)):
         require_columns(schema, COLUMNS, f"matmul's {side}")
@@ -40,17 +40,18 @@ def value_type(a: pa.Schema, b: pa.Schema) -> pa.DataType:
                 raise MpcflowError(
                     f"matmul: column {name!r} of {side} is {kind}, but must hold {needed}. Cast it."
                 )
-    return pa.float64() if any(map(pa.types.is_floating, kinds)) else pa.int64()
+    values = pa.float64() if any(map(pa.types.is_floating, kinds)) else pa.int64()
+    return pa.schema({"i": pa.int64(), "j": pa.int64(), "value": values})
 
 
 class Entries(Kernel):
-    """One matrix's rows, checked, with int64 indices and the product's type of value."""
+    """One matrix's rows, checked, and with the types of the product's `schema`."""
 
     name = "matmul.entries"
 
-    def __init__(self, side: str, values: pa.DataType) -> None:
+    def __init__(self, side: str, schema: pa.Schema) -> None:
         self._side = side
-        self._schema = pa.schema({"i": pa.int64(), "j": pa.int64(), "value": values})
+        self._schema = schema
 
     @property
     def behaviour(self) -> Behaviour:
@@ -60,11 +61,12 @@ class Entries(Kernel):
         return self._schema
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
-        return self, [COLUMNS]
+        names = [name for name in self._schema.names if name in wanted]
+        return Entries(self._side, project(self._schema, names)), [names]
 
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
         for table in parts[0]:
-            yield pa.table([self._checked(table, field) for field in self._schema], COLUMNS)
+            yield pa.table({field.name: self._checked(table, field) for field in self._schema})
 
     def _checked(self, table: pa.Table, field: pa.Field) -> pa.ChunkedArray:
         where = f"column {field.name!r} of matrix {self._side}"

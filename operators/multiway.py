@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import combinations
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from mpcflow.operators.multiway_binary import join_in_turn
 from mpcflow.operators.multiway_layout import HyperCube
 from mpcflow.operators.multiway_local import GenericJoin
 from mpcflow.operators.multiway_query import Query, exponents
-from mpcflow.operators.multiway_shares import best_shares
+from mpcflow.operators.multiway_shares import assumed_rows, best_shares
 from mpcflow.operators.multiway_skew import layout_kernel, sample_kernel
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def _build(strategy: str, setting: Setting, *flows: Flow) -> Flow | Alternatives
         return flows[0]
     query = Query.of([flow.schema.names for flow in flows])
     _check_keys(query, [flow.schema for flow in flows])
-    sizes = _sizes(setting, flows)
+    sizes = assumed_rows(setting, flows)
     algorithms = [_hypercube(query, flows, sizes, setting.p), _binary(query, flows, sizes)]
     if strategy != "auto":
         return Alternatives(algorithms, strategy, forced=True)
@@ -67,12 +66,12 @@ def _hypercube(query: Query, flows: Sequence[Flow], sizes: tuple[float, ...], p:
     layout = (
         samples[0]
         .union(*samples[1:])
-        .shuffle(Gather(), name="multiway_join.samples", control=True)
+        .shuffle(Gather(), name="hypercube.samples", control=True)
         .map_partitions(layout_kernel(query, shares))
-        .shuffle(Broadcast(), name="multiway_join.layout", control=True)
+        .shuffle(Broadcast(), name="hypercube.layout", control=True)
     )
     first, *rest = (
-        flow.shuffle(HyperCube(query, atom, shares), layout, name=f"multiway_join.input{atom + 1}")
+        flow.shuffle(HyperCube(query, atom, shares), layout, name=f"hypercube.input{atom + 1}")
         for atom, flow in enumerate(flows)
     )
     sources: dict[str, int] = {}
@@ -113,14 +112,6 @@ def _named_shares(query: Query, shares: Sequence[int]) -> dict[str, int]:
     own = enumerate(shares[len(variables) :], 1)
     dealt = {f"rows of input {number}": share for number, share in own if share > 1}
     return dict(zip(variables, shares, strict=False)) | dealt
-
-
-def _sizes(setting: Setting, flows: Sequence[Flow]) -> tuple[float, ...]:
-    """Each flow's rows. One that nothing is known of is taken to be like the others."""
-    sizes = [setting.size(flow) for flow in flows]
-    rows = [size.most if size.rows is None else size.rows for size in sizes]
-    usual = fmean([count for count in rows if count is not None] or [1e9])
-    return tuple(float(usual if count is None else count) for count in rows)
 
 
 def _check_keys(query: Query, schemas: Sequence[pa.Schema]) -> None:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from statistics import fmean
 
 import numpy as np
+
+from mpcflow.core.algorithm import Handle, Setting
 
 # For each atom, the axes along which it is split. It is copied along the rest.
 Axes = tuple[tuple[int, ...], ...]
@@ -14,6 +17,14 @@ Shares = tuple[int, ...]
 
 _BEAM = 1500
 _RELAXATION_STEPS = 12
+
+
+def assumed_rows(setting: Setting, flows: Sequence[Handle]) -> tuple[float, ...]:
+    """Each flow's rows. One that nothing is known of is taken to be like the others."""
+    sizes = [setting.size(flow) for flow in flows]
+    rows = [size.most if size.rows is None else size.rows for size in sizes]
+    usual = fmean([count for count in rows if count is not None] or [1e9])
+    return tuple(float(usual if count is None else count) for count in rows)
 
 
 def expected_load(axes: Axes, sizes: Sequence[float], shares: Shares) -> float:

@@ -58,10 +58,11 @@ def test_any_density_with_repeated_entries_equals_sql(rows, p):
 def test_a_large_sparse_matrix_equals_scipy(p, predict, first):
     n, rng = 200_000, np.random.default_rng(1)
     i, j = rng.integers(0, n, (2, n))
-    table = pa.table({"i": i, "j": j, "value": rng.random(n)})
+    table = pa.table({"i": i, "j": j, "value": rng.integers(2**29, size=n)})
     run = run_checked(product(table, table), p, predict=predict)
     matrix = as_sparse(table, (n, n))
-    assert abs(as_sparse(run.to_arrow(), (n, n)) - matrix @ matrix).max() < 1e-12
+    assert run.to_arrow().schema == table.schema
+    assert not (as_sparse(run.to_arrow(), (n, n)) != matrix @ matrix).nnz
     assert stages(run.report)[0]["name"].startswith(first)
 
 
