@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -39,8 +40,11 @@ def local_cluster(processes: int) -> Iterator[Client]:
     """A quiet cluster that only this machine can reach."""
     from distributed import Client, LocalCluster
 
-    with (
-        LocalCluster(
+    # A terminal sends Ctrl-C to the workers too, and each would print a traceback. They inherit
+    # that it is ignored, and are closed from here.
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        cluster = LocalCluster(
             n_workers=processes,
             threads_per_worker=1,
             host="127.0.0.1",
@@ -48,7 +52,8 @@ def local_cluster(processes: int) -> Iterator[Client]:
             # Even without a dashboard, the scheduler would serve HTTP on port 8787.
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+        )
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    with cluster, Client(cluster) as client:
         yield client
