@@ -12,6 +12,8 @@ from mpcflow.core.schemas import traits_of
 
 # An input of up to this many rows is small: a user's function on it may be run in full.
 SMALL = 1 << 18
+# One above this many is large: it is read a second time only where a sample will not do.
+LARGE = 1 << 23
 
 
 @dataclass(frozen=True)

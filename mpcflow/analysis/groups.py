@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.analysis.reservoir import Finder
 from mpcflow.analysis.sketch import Grade, Sketch
@@ -33,6 +34,9 @@ def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
         weights, doubt = np.full(len(first), 1 / sketch.rate), 0.0
     else:
         weights, doubt = _group_weights(sketch, codes, hits)
+        if sketch.spaced and behaviour.keys and is_sorted(sketch.table[behaviour.keys[0]]):
+            # Short runs of one key fall between the sampled rows, and look like single rows.
+            doubt += 1.5 * float(np.mean(hits == 1))
     result = replace(sketch.select(()).pick(first, weights), hits=None, runs=False, heavy=((), ()))
     if set(step.wanted) <= set(behaviour.keys):
         result = replace(result, table=sketch.select(step.wanted).pick(first).table)
@@ -55,6 +59,18 @@ def keys_on_servers(table: pa.Table, keys: Sequence[str], servers: np.ndarray | 
     columns = [*(table[key] for key in keys), *([] if servers is None else [servers])]
     columns = columns or [np.zeros(table.num_rows, np.int8)]
     return pa.table(columns, names=[str(i) for i in range(len(columns))])
+
+
+def is_sorted(column: pa.ChunkedArray) -> bool:
+    """Whether nearly all values go up from the one before, or nearly all go down."""
+    if len(column) < 2 or pa.types.is_nested(column.type):
+        return False
+    try:
+        rising = pc.mean(pc.greater(column[1:], column[:-1])).as_py() or 0
+        falling = pc.mean(pc.less(column[1:], column[:-1])).as_py() or 0
+    except pa.ArrowNotImplementedError:
+        return False
+    return abs(rising - falling) > 0.6 * (rising + falling)
 
 
 def sightings(sketch: Sketch, codes: np.ndarray) -> np.ndarray:
@@ -131,13 +147,12 @@ def _with_values(
     for name in additive:
         at = table.schema.get_field_index(name)
         table = table.set_column(at, table.field(at), _scaled(table[name], growth))
-    # What depends on a group's total is doubtful where the sample has only a few of its rows.
-    rough = not behaviour.combiner and not sketch.whole and sketch.rate < 1
-    hits = sightings(sketch, codes)
-    doubt = (
-        float(np.average(1 / np.sqrt(hits), weights=groups.weights)) if rough and len(hits) else 0
-    )
-    return replace(groups, table=table).doubted(0.02 + doubt * (1 - sketch.rate))
+    blur = groups.blur
+    if not (behaviour.combiner or sketch.whole) and len(groups):
+        # A group's total is off where the sample has only a few of its rows.
+        noise = np.average(sightings(sketch, codes) ** -0.5, weights=groups.weights)
+        blur += float(noise) * -math.log(sketch.rate)
+    return replace(groups.doubted(0.02), table=table, blur=blur)
 
 
 def _scaled(column: pa.ChunkedArray, factors: np.ndarray) -> pa.ChunkedArray | pa.Array:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.analysis.reservoir import only
-from mpcflow.analysis.sketch import SURE, Grade, Sketch
+from mpcflow.analysis.sketch import SURE, Grade, Sketch, Unknown
 from mpcflow.analysis.spread import Spread
 from mpcflow.analysis.step import Step, row_number
 from mpcflow.core.behaviour import AtMost, Summarises
@@ -34,7 +34,7 @@ def filtered(step: Step, sketch: Sketch) -> Sketch:
     number = row_number(step.node)
     numbered = sketch.table.append_column(number, pa.array(np.arange(len(sketch))))
     rows = step.once(numbered)[number].to_numpy()
-    kept = replace(sketch.select(step.wanted).pick(rows), heavy=((), ()))
+    kept = replace(sketch.acted_on().select(step.wanted).pick(rows), heavy=((), ()))
     return kept.recounted(sketch.spread)
 
 
@@ -48,8 +48,24 @@ def reordered(step: Step, sketch: Sketch, *others: Sketch) -> Sketch:
         return replace(sketch.select(step.wanted), grade=min(sketch.grade, Grade.MULTISET))
     # A column that depends on order is computed among the sample's rows, so its values are off.
     even = sketch.on_every_server().even
-    made = step.on_each_server([even, *others], Grade.ESTIMATE)
-    return replace(even.doubted(math.log(2 / even.rate)), table=made.table)
+    if all(other.everywhere for other in others):
+        table = step.on_each_server([even, *others], Grade.ESTIMATE).table
+    else:
+        table = _borrowed(step, even, others)
+    return replace(even.doubted(0), table=table, blur=even.blur + math.log(2 / even.rate))
+
+
+def _borrowed(step: Step, sketch: Sketch, others: Sequence[Sketch]) -> pa.Table:
+    """Columns of other inputs, whose samples do not line up with this one, from any of their rows."""
+    columns = {}
+    for other in others:
+        if len(other) or not len(sketch):
+            rows = take(other.table, step.rng.integers(max(1, len(other)), size=len(sketch)))
+            columns |= dict(zip(rows.column_names, rows.columns, strict=True))
+    columns |= dict(zip(sketch.table.column_names, sketch.table.columns, strict=True))
+    if not set(step.wanted) <= set(columns):
+        raise Unknown("its inputs' samples do not line up")
+    return pa.table({name: columns[name] for name in step.wanted})
 
 
 def at_most(step: Step, behaviour: AtMost, sketch: Sketch) -> Sketch:
@@ -109,6 +125,7 @@ def together(table: pa.Table, sketches: Sequence[Sketch]) -> Sketch:
         weakest.doubt,
         weakest.why,
         by_servers=any(sketch.by_servers for sketch in sketches),
+        blur=max(sketch.blur for sketch in sketches),
         runs=any(sketch.runs for sketch in sketches),
     ).moved(servers)
 

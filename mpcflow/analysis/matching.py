@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.analysis.groups import keys_on_servers, sightings, unseen_groups
+from mpcflow.analysis.groups import is_sorted, keys_on_servers, sightings, unseen_groups
 from mpcflow.analysis.local import together
 from mpcflow.analysis.sketch import Sketch
 from mpcflow.core.grouping import KeyIndex, factorize, null_keys
@@ -136,13 +136,15 @@ def _guessed(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generato
         return replace(seen, doubt=0.1)
     their_keys = len(rare_groups) + unseen_groups(hits, theirs.rate)[0]
     my_codes = factorize(_placed_keys(side, other)[0])[0]
-    my_hits = sightings(mine, my_codes)[np.unique(my_codes[rare])]
+    all_hits = sightings(mine, my_codes)
+    my_hits = all_hits[np.bincount(my_codes, rare) > 0]
     my_keys = len(my_hits) + unseen_groups(my_hits, mine.rate)[0]
     degree = max(1.0, weights[rare_groups].sum() / their_keys)
     contained = degree * min(1, their_keys / my_keys)
     counted = float(np.average(seen.degrees[rare], weights=mine.weights[rare]))
-    overlap = len(np.unique(seen.codes[rare])) - 1
-    independent = not side.origins & other.origins and not (_is_sorted(side) and _is_sorted(other))
+    overlap = np.count_nonzero(np.bincount(seen.codes[rare] + 1)[1:])
+    aligned = all(each.sketch.spaced and is_sorted(each.keys.column(0)) for each in (side, other))
+    independent = not side.origins & other.origins and not aligned
     expected = rare.sum() * contained * theirs.rate
     if independent and max(overlap, expected) >= 30:
         average, doubt = counted, 2.5 / math.sqrt(overlap + 1)
@@ -150,21 +152,12 @@ def _guessed(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generato
         average, doubt = contained, 0.7
     codes = seen.codes.copy()
     strays = rare & (codes < 0)
-    codes[strays] = rng.choice(rare_groups, np.count_nonzero(strays))
+    codes[strays] = rng.choice(rare_groups, len(all_hits))[my_codes[strays]]
     scale = np.where(rare, average / np.append(weights, 1)[codes], 1)
     likely = np.where(rare, min(1, average / degree), seen.likely)
     guess = Match(mine, theirs, seen.groups, codes, likely, scale)
     pairs = guess.degrees * mine.weights
-    return replace(guess, doubt=0.05 + doubt * pairs[rare].sum() / max(pairs.sum(), 1))
-
-
-def _is_sorted(side: Side) -> bool:
-    """Whether the sample comes from a few stretches of rows that may be in the order of keys."""
-    sketch = side.sketch
-    if not sketch.runs or len(sketch) < 2:
-        return False
-    column = side.keys.column(0)
-    if not pa.types.is_integer(column.type):
-        return True
-    values = column.fill_null(0).to_numpy()
-    return bool(abs(np.mean(values[1:] >= values[:-1]) - 0.5) > 0.3)
+    # A heavy key has its own partners, not the average, and one server feels the difference.
+    largest = np.bincount(my_codes[rare], pairs[rare]).max() / max(pairs.sum() / mine.p, 1)
+    luck = min(largest, 1) * (0.3 + math.log(max(1, degree / max(average, 1e-3))))
+    return replace(guess, doubt=0.05 + luck + doubt * pairs[rare].sum() / max(pairs.sum(), 1))

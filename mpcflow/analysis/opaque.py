@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -56,27 +56,31 @@ def on_true_inputs(step: Step, inputs: Sequence[Sketch], scanner: Scanner) -> Sk
 
 def on_sketches(step: Step, inputs: Sequence[Sketch]) -> Sketch:
     """From calls here. On a sample they are made at two sizes, to see how the output grows."""
-    inputs = _on_common_servers(inputs)
-    sizes, rate = _sizes(inputs), min(_share_held(sketch) for sketch in inputs)
-    grade = min(sketch.grade for sketch in inputs)
-    grade = Grade.LITERAL if grade is Grade.LITERAL else Grade.ESTIMATE
+    inputs = _on_common_servers([sketch.acted_on() for sketch in inputs])
+    sampled = any(map(_is_sample, inputs))
+    literal = all(sketch.grade is Grade.LITERAL for sketch in inputs)
     weakest = max(inputs, key=lambda sketch: (sketch.doubt, -sketch.grade))
-    call = _caller(step, inputs)
-    if rate > 0.98 and (few := _from_few_calls(step, inputs, call, grade)) is not None:
-        return few if grade is Grade.LITERAL else few.doubted(weakest.doubt + 0.1, weakest.why)
-    calls = _most_calls(step.p)
-    halves = 0 if rate > 0.98 else (calls + 2) // 4
+    few = (
+        None
+        if sampled
+        else _from_few_calls(step, inputs, Grade.LITERAL if literal else Grade.ESTIMATE)
+    )
+    if few is not None:
+        return few if literal else few.doubted(weakest.doubt + 0.1, weakest.why)
+    sizes, calls = _sizes(inputs), _most_calls(step.p)
+    halved = (calls + 4) // 8 if sampled else 0
     covers = [sketch.cover for sketch in inputs if sketch.cover is not None]
-    cover = _within(covers[0], calls - halves) if covers else _choose(sizes.rows, calls - halves)
-    servers = np.flatnonzero(cover.alone | cover.typical)
-    outputs = {int(server): call(server, 1) for server in servers}
-    rows = [table.num_rows for table in outputs.values()]
-    table = only(concat(list(outputs.values()), outputs[servers[0]].schema), step.wanted)
-    sketch = of_rows(table, servers.astype(np.int32).repeat(rows), step.p, Grade.ESTIMATE)
-    if rate <= 0.98:
-        again = [int(server) for server in np.flatnonzero(cover.typical)[:halves]]
-        full, half = sum(len(outputs[s]) for s in again), sum(len(call(s, 2)) for s in again)
-        sketch = _grown(step, sketch, inputs, full, half)
+    calls -= 2 * halved
+    cover = _within(covers[0], calls) if covers else _choose(sizes.rows, calls)
+    servers = np.flatnonzero(cover.alone | cover.typical).astype(np.int32)
+    outputs = {server: _call(step, inputs, server) for server in servers}
+    tables = list(outputs.values())
+    table, rows = only(concat(tables, tables[0].schema), step.wanted), list(map(len, tables))
+    sketch = of_rows(table, servers.repeat(rows), step.p, Grade.ESTIMATE)
+    if sampled:
+        again = np.flatnonzero(cover.typical)[:halved]
+        halves = sum(_rows_from_halves(step, inputs, server) for server in again)
+        sketch = _grown(step, sketch, inputs, sum(len(outputs[server]) for server in again), halves)
     return _for_all_servers(step, sketch.doubted(weakest.doubt), cover, sizes)
 
 
@@ -118,7 +122,8 @@ def _within(cover: Cover, count: int) -> Cover:
 def _for_all_servers(step: Step, sketch: Sketch, cover: Cover, sizes: Spread) -> Sketch:
     called = int((cover.alone | cover.typical).sum())
     why = f'"{step.kernel.name}" was tried on {called} of {step.p} servers'
-    sketch = sketch.doubted(_SERVERS_DOUBT if called < step.p else 0, why)
+    lone = 0.4 / int(cover.typical.sum()) ** 2  # one or two servers hardly show how they differ
+    sketch = sketch.doubted(_SERVERS_DOUBT + lone if called < step.p else 0, why)
     return replace(sketch, cover=cover).recounted(sizes).thinned(step.rng)
 
 
@@ -129,30 +134,33 @@ def _on_common_servers(inputs: Sequence[Sketch]) -> list[Sketch]:
     return [sketch.levelled() if same and sketch.cover else sketch.even for sketch in inputs]
 
 
+def _is_sample(sketch: Sketch) -> bool:
+    return _share_held(sketch) <= 0.98
+
+
 def _share_held(sketch: Sketch) -> float:
     """The sketch's rows for each true row."""
     return min(1.0, 1 / sketch.weights.mean()) if len(sketch) else 1.0
 
 
-def _caller(step: Step, inputs: Sequence[Sketch]) -> Callable[[int, int], pa.Table]:
-    """`call(server, k)` runs the kernel on the server's inputs, with one in k sampled rows."""
-    bound = step.bind(*(sketch.table for sketch in inputs))
-
-    def call(server: int, k: int) -> pa.Table:
-        tables = [sketch.part(server) for sketch in inputs]
-        for i, (sketch, table) in enumerate(zip(inputs, tables, strict=True)):
-            if k > 1 and _share_held(sketch) <= 0.98:
-                tables[i] = take(
-                    table, np.sort(step.rng.permutation(len(table))[: len(table) // k])
-                )
-        return run_kernel(bound, step.server(server), tables)
-
-    return call
+def _call(step: Step, inputs: Sequence[Sketch], server: int) -> pa.Table:
+    tables = [sketch.part(server) for sketch in inputs]
+    return run_kernel(step.bind(*tables), step.server(server), tables)
 
 
-def _from_few_calls(
-    step: Step, inputs: Sequence[Sketch], call: Callable[[int, int], pa.Table], grade: Grade
-) -> Sketch | None:
+def _rows_from_halves(step: Step, inputs: Sequence[Sketch], server: int) -> int:
+    """The rows that two calls give, each with half of the server's sampled rows."""
+    halves = []
+    for sketch in inputs:
+        part = sketch.part(server)
+        first = step.rng.permutation(len(part)) % 2 == 0
+        split = [take(part, np.flatnonzero(first == which)) for which in (True, False)]
+        halves.append(split if _is_sample(sketch) else [part, part])
+    calls = zip(*halves, strict=True)
+    return sum(len(run_kernel(step.bind(*tables), step.server(server), tables)) for tables in calls)
+
+
+def _from_few_calls(step: Step, inputs: Sequence[Sketch], grade: Grade) -> Sketch | None:
     """Every server's output, if all but a few have the same inputs: as behind a gather."""
     if any(sketch.cover is not None for sketch in inputs):
         return None
@@ -165,39 +173,54 @@ def _from_few_calls(
     # A function that is told its server may do anything on those that were not called.
     certain = len(idle) < 2 or not getattr(step.kernel, "takes_server", True)
     grade = grade if certain else Grade.ESTIMATE
-    idle_output = call(idle[-1], 1) if len(idle) else None
+    idle_output = _call(step, inputs, idle[-1]) if len(idle) else None
     if not busy.any() and certain:
         return step.everywhere(idle_output, grade)
     if not busy.any() and len(idle) > 1:
         busy[0] = True
-    made = step.gathered((call(s, 1) if busy[s] else idle_output for s in range(step.p)), grade)
+    made = step.gathered(
+        (_call(step, inputs, s) if busy[s] else idle_output for s in range(step.p)), grade
+    )
     return (
         made if certain else made.doubted(0.1, f'"{step.kernel.name}" was tried on a few servers')
     )
 
 
-def _grown(step: Step, sketch: Sketch, inputs: Sequence[Sketch], full: int, half: int) -> Sketch:
-    """The output for samples, weighted to that for all rows. Half the sample gave `half` rows."""
-    rate = statistics.geometric_mean(held for held in map(_share_held, inputs) if held <= 0.98)
-    doublings = -math.log2(rate)
-    if not half or not full:
-        factor, doubt = 1 / rate, 0.35 * doublings
-    else:
-        power, error = math.log2(full / half), 1.5 * math.sqrt(1 / half)
-        nearest = min(round(power), 3)
-        if abs(power - nearest) < max(error, 0.03):
-            factor, doubt = rate**-nearest, 0.1 + min(error, 0.25) * doublings / 2
-        elif 0 < power < 1:
-            most, least = rate**-power, _saturating(full / half, rate)
-            factor, doubt = math.sqrt(most * least), 0.15 + math.log(most / least) / 1.5
-        else:
-            factor, doubt = rate ** -min(max(power, 0), 3), 0.2 + 0.25 * doublings
+def _grown(step: Step, sketch: Sketch, inputs: Sequence[Sketch], whole: int, halves: int) -> Sketch:
+    """The output for samples, weighted to that for all rows."""
+    rates = [_share_held(each) for each in inputs if _is_sample(each)]
+    factor, doubt = _growth(statistics.geometric_mean(rates), whole, halves, len(rates))
+    by_servers = any(each.by_servers for each in inputs)
     if factor > 1.05:
         sketch = replace(sketch.left_to_chance(step.rng), rate=1 / factor)
-    if any(each.by_servers for each in inputs):
-        doubt = math.hypot(doubt, _TWO_DEEP_DOUBT)
-    runs = any(each.runs for each in inputs)
-    return replace(sketch.doubted(doubt), weights=sketch.weights * factor, runs=runs)
+    return replace(
+        sketch.doubted(math.hypot(doubt, _TWO_DEEP_DOUBT * by_servers)),
+        weights=sketch.weights * factor,
+        runs=any(each.runs for each in inputs),
+        by_servers=by_servers,
+    )
+
+
+def _growth(rate: float, whole: int, halves: int, inputs: int) -> tuple[float, float]:
+    """The factor from a sample's output to that of all rows, and its doubt.
+
+    The sample gave `whole` rows, and its two halves `halves` together: just as many if the
+    function takes rows one by one, more if it combines them, half as many if it pairs them.
+    """
+    doublings = -math.log2(rate)
+    if not whole or not halves:
+        return rate**-inputs, 0.7 * doublings
+    power, error = 1 + math.log2(whole / halves), 4 / math.sqrt(halves)
+    if whole == halves:
+        return 1 / rate, min(error, 1) * doublings / 2
+    if power <= 0.02:
+        return 1.0, 0.1
+    if power < 1 and inputs == 1:
+        most, least = rate**-power, _saturating(2**power, rate)
+        return math.sqrt(most * least), 0.15 + math.log(most / least) / 1.5 + 0.05 * doublings
+    if abs(power - round(power)) < error:
+        return rate ** -min(round(power), 3), 0.1 + min(error, 0.25) * doublings / 2
+    return rate ** -min(power, 3), 0.2 + 0.25 * doublings
 
 
 def _saturating(ratio: float, rate: float) -> float:

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.front import LARGE
 from mpcflow.analysis.heavy import heavy_keys
 from mpcflow.analysis.local import together
 from mpcflow.analysis.matching import Match, Side, match, with_costly_keys
 from mpcflow.analysis.reservoir import blank
-from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch, Unknown
+from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch
 from mpcflow.analysis.step import Step
 from mpcflow.core.behaviour import Pairs
 from mpcflow.core.key_types import cast_keys
@@ -23,6 +24,7 @@ LEFT, RIGHT = 0, 1
 _KEEPS_UNMATCHED = {"left": [LEFT], "anti": [LEFT], "right": [RIGHT], "outer": [LEFT, RIGHT]}
 # So few pairs are all drawn, as they are to find a schema.
 _FEW_PAIRS = 1000
+_ENOUGH_OVERLAP = 500
 
 # The column of each side that an output column comes from.
 Origins = tuple[str | None, str | None]
@@ -39,7 +41,12 @@ def needs_of(behaviour: Pairs, wanted: set[str]) -> list[set[str]]:
 
 def joined(step: Step, behaviour: Pairs, left: Side, right: Side) -> Sketch:
     """Rows of one side, weighted by their partners; or, for columns of both, some of the pairs."""
-    join = _Join(step, behaviour, _on_the_same_servers([left, right]))
+    sides = [left, right]
+    kept = [LEFT] if behaviour.how == "semi" else _KEEPS_UNMATCHED.get(behaviour.how, [])
+    # Rows of the output lie where those of a kept side do, or of one that is not a broadcast.
+    for side in kept or ([LEFT] if right.sketch.everywhere else []):
+        sides[side] = replace(sides[side], sketch=sides[side].sketch.on_every_server())
+    join = _Join(step, behaviour, _on_the_same_servers(sides))
     pieces = [] if behaviour.how == "anti" else [join.matched()]
     pieces += [join.unmatched(side) for side in _KEEPS_UNMATCHED.get(behaviour.how, [])]
     if len(pieces) == 1:
@@ -53,8 +60,6 @@ def joined(step: Step, behaviour: Pairs, left: Side, right: Side) -> Sketch:
 def _on_the_same_servers(sides: list[Side]) -> list[Side]:
     """If a side has the rows of only some servers, the join is sketched on those."""
     covers = [side.sketch.cover for side in sides if side.sketch.cover is not None]
-    if all(side.sketch.everywhere for side in sides):
-        return [replace(sides[LEFT], sketch=sides[LEFT].sketch.on_every_server()), sides[RIGHT]]
     if not covers:
         return sides
     covered = [cover.alone | cover.typical for cover in covers]
@@ -97,8 +102,6 @@ class _Join:
 
     def unmatched(self, side: int) -> Sketch:
         """The rows of `side` that are in no pair."""
-        if self._sides[side].sketch.everywhere:
-            raise Unknown("it keeps the unmatched rows of a broadcast")
         weighted = self._weighted(side, 1 - self._match(side).likely)
         return replace(
             weighted, table=self._columns({side: weighted.table}, self._behaviour.columns)
@@ -128,8 +131,21 @@ class _Join:
     def _match(self, side: int) -> Match:
         if side not in self._matches:
             mine, other = self._sides[side], self._sides[1 - side]
+            if self._overlap_will_do(side):
+                other = replace(other, look_up=None)
             self._matches[side] = match(mine, other, self._behaviour.nulls_equal, self._step.rng)
         return self._matches[side]
+
+    def _overlap_will_do(self, side: int) -> bool:
+        """Whether two samples share enough keys to spare a second pass over a large input."""
+        mine, other = self._sides[side], self._sides[1 - side]
+        return (
+            self._behaviour.how == "inner"
+            and mine.sketch.total + other.sketch.total > LARGE
+            and len(mine.sketch) * other.sketch.rate > _ENOUGH_OVERLAP
+            and not (self._gives[1 - side] or mine.origins & other.origins)
+            and not heavy_keys(mine.sketch, mine.on)
+        )
 
     def _weighted(self, side: int, factors: np.ndarray) -> Sketch:
         """The rows of `side`, each counted `factors` times. They still have their own columns."""
@@ -164,7 +180,11 @@ class _Join:
         exact = weighted.grade > Grade.ESTIMATE and share >= 1
         drawn = weighted.pick(owners, np.round(weights) if exact else weights)
         tables = {side: drawn.table, 1 - side: take(found.partners.table, partners)}
-        drawn = replace(drawn, table=self._columns(tables, self._paired))
+        drawn = replace(
+            drawn,
+            blur=max(drawn.blur, found.partners.blur),
+            table=self._columns(tables, self._paired),
+        )
         if weighted.rate < 1 and len(pairs) > 1.2 * len(np.unique(owners)):
             drawn = replace(drawn, runs=True)
         if share >= 1:

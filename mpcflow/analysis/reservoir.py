@@ -99,9 +99,7 @@ class Reservoir:
     def _lucky(self, server: int, first: int, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         draw, rate = self._draw, _rate(self._draw, self._seen)
         if draw.by:
-            lots = (hash_rows(table.select(draw.by), draw.salt) >> np.uint64(11)) / 2.0**53
-            rows = np.flatnonzero(lots < rate)
-            return rows, lots[rows]
+            return _lots_of(hash_rows(table.select(draw.by), draw.salt), rate)
         start = hash((draw.salt, server)) % (1 << 62) + first
         return _draw_lots(start, table.num_rows, rate)
 
@@ -142,6 +140,18 @@ def _below(
         rows = np.flatnonzero(lots < rate)
         kept.append((server, table if len(rows) == len(lots) else take(table, rows), lots[rows]))
     return kept
+
+
+@compiled
+def _lots_of(hashes: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose hashes, as lots, are below `rate`, and those lots."""
+    rows, lots, found = np.empty(len(hashes), np.int64), np.empty(len(hashes), np.float64), 0
+    for row, word in enumerate(hashes):
+        lot = np.int64(word >> np.uint64(11)) * 2.0**-53
+        if lot < rate:
+            rows[found], lots[found] = row, lot
+            found += 1
+    return rows[:found].copy(), lots[:found].copy()
 
 
 @compiled

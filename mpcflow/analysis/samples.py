@@ -53,6 +53,7 @@ class Samples:
             spread=Spread.certain(counts),
             rate=rate,
             doubt=0.02 if reader.rows is not None else 0.15,
+            spaced=True,
             why="from a sample",
             runs=rows > 1 and float(np.median(np.diff(positions))) * rows < 0.5,
         )

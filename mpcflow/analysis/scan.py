@@ -13,7 +13,9 @@ import pyarrow as pa
 from mpcflow.analysis.memo import feeds
 from mpcflow.analysis.reservoir import Draw, Drawn, Finder, Reservoir, merged
 from mpcflow.compiler.pruning import prune
+from mpcflow.core.jit import compiled
 from mpcflow.core.kernel import Part
+from mpcflow.core.key_buffers import read_only
 from mpcflow.core.nodes import Map, Node, Shuffle, Source, rewrite, upstream
 from mpcflow.core.routers import Router, Routes, Stay, Traits, reads, traits
 from mpcflow.core.routing import route
@@ -187,10 +189,16 @@ class _Tally:
             sums += [[table.num_rows], [np.sum(sizes)]]
             return
         rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
-        sums[0] += np.bincount(servers, minlength=server.count)
+        _count(read_only(servers), sums[0])
         if isinstance(sizes, np.ndarray):
             sent = sizes if rows is None else sizes[rows]
             sums[1] += np.bincount(servers, sent, server.count).astype(np.int64)
+
+
+@compiled
+def _count(servers: np.ndarray, counts: np.ndarray) -> None:
+    for server in servers:
+        counts[np.uint32(server)] += 1
 
 
 def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:

@@ -68,6 +68,8 @@ class Sketch:
     whole: tuple[str, ...] = ()  # rows with equal values of these were taken together
     runs: bool = False  # neighbouring rows were taken together
     by_servers: bool = False  # rows that were once on one server were taken together
+    spaced: bool = False  # neighbouring rows were seldom both taken
+    blur: float = 0.0  # more doubt, if some values are acted on: they were made from too few rows
     hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
     heavy: tuple[Sequence[str], Sequence[HeavyKey]] = ((), ())  # a join's keys with most output
 
@@ -116,6 +118,10 @@ class Sketch:
         """As an estimate that rests on one more assumption."""
         doubt = math.hypot(self.doubt, doubt)
         return replace(self, grade=Grade.ESTIMATE, doubt=doubt, why=why or self.why)
+
+    def acted_on(self) -> Sketch:
+        """For a step whose rows depend on the values."""
+        return replace(self.doubted(self.blur), blur=0.0) if self.blur else self
 
     def recounted(self, before: Spread | None = None) -> Sketch:
         """With the spread that its rows point to. It was `before`, if they have not moved."""

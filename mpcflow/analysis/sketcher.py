@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.analysis import local, opaque
 from mpcflow.analysis.facts import Facts
-from mpcflow.analysis.front import SMALL, Place, has_own_lineage, lineage_of, place_of, stays
+from mpcflow.analysis.front import LARGE, SMALL, Place, has_own_lineage, lineage_of, place_of, stays
 from mpcflow.analysis.groups import grouped
 from mpcflow.analysis.matching import LookUp, Side
 from mpcflow.analysis.memo import Memo, feeds
@@ -32,8 +32,6 @@ from mpcflow.core.schemas import schema_of, traits_of
 
 # In "sample" mode, a source of up to this many rows is read whole.
 _WHOLE_SAMPLE = 100_000
-# Inputs above this many rows are not read again to give a function its true inbox.
-_LARGE = 1 << 23
 # An estimate that may be off by more than this factor is none.
 _HOPELESS = math.log(100)
 
@@ -135,7 +133,7 @@ class Sketcher:
 
     def _draw(self, node: Node, columns: Sequence[str]) -> Draw:
         place, facts = self._place(node), self._facts(node)
-        cap = CAP if place.source_rows <= _LARGE or place.statistic else CAP // 4
+        cap = CAP if place.source_rows <= LARGE or place.statistic else CAP // 4
         behaviour = node.kernel.behaviour if isinstance(node, Map) else None
         by = behaviour.keys if isinstance(behaviour, does.Groups) else ()
         # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
@@ -241,12 +239,12 @@ class Sketcher:
             return False
         if not self._evidence.may_scan:
             return self._place(node).source_rows <= _WHOLE_SAMPLE
-        if self._rougher is None and self._place(node).source_rows > _LARGE:
+        if self._rougher is None and self._place(node).source_rows > LARGE:
             return False
-        return self._place(node).source_rows <= _LARGE or all(place.front for place in places)
+        return self._place(node).source_rows <= LARGE or all(place.front for place in places)
 
     def _is_large(self, node: Node) -> bool:
-        return self._rougher is not None and self._place(node).source_rows > _LARGE
+        return self._rougher is not None and self._place(node).source_rows > LARGE
 
     def _called(self, step: Step, inputs: list[Sketch]) -> Sketch:
         node = step.node

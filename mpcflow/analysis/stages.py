@@ -28,6 +28,8 @@ def inboxes(step: Step, sketch: Sketch, *sides: Sketch) -> Sketch:
     sketch = replace(sketch.on_every_server(), heavy=((), ()))
     if traits.to_all or traits.to_one is not None:
         return _in_one_place(step, traits, sketch.uncovered())
+    if not traits.even:
+        sketch = sketch.acted_on()
     if any(side.grade is not Grade.LITERAL for side in sides):
         sketch = sketch.doubted(_LAYOUT_DOUBT, sketch.why or "from a sample")
     if sketch.cover is not None:
