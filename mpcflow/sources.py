@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from mpcflow.core.errors import MpcflowError, column_names, whole_number
 from mpcflow.core.formats import to_arrow
 from mpcflow.core.nodes import Source
@@ -15,7 +17,7 @@ from mpcflow.io.csv_options import CsvOptions, declared_types
 from mpcflow.io.dask_frames import DaskReader
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.json import json_reader
-from mpcflow.io.memory import MemoryReader, RangeReader
+from mpcflow.io.memory import MemoryReader, RangeReader, detached
 from mpcflow.io.parquet import ParquetReader
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -104,7 +106,10 @@ def from_data(x: Any) -> Flow:
     """
     if hasattr(x, "__dask_graph__"):
         raise MpcflowError("from_data: this is a Dask collection. Use from_dask.")
-    return Flow(Source(reader=MemoryReader(to_arrow(x))))
+    table = to_arrow(x)
+    if not isinstance(x, pa.Table | pa.RecordBatch):
+        table = detached(table)
+    return Flow(Source(reader=MemoryReader(table)))
 
 
 def from_dask(df: Any) -> Flow:

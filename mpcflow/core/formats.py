@@ -109,7 +109,7 @@ def _from_columns(columns: Mapping[str, Any], hints: Hints) -> pa.Table:
 def _column(name: str, values: Any, hint: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__iter__"):
         raise MpcflowError(
             f"column {name!r} must be a list or an array, not {type(values).__name__}. "
             "For one row, put each value in a list."

@@ -183,7 +183,7 @@ def _to_scalars(array: pa.Array, kind: pa.DataType, widths: bool) -> pa.Array:
     back = converted.cast(array.type)
     if not back.equals(array):
         floats = pa.types.is_floating(array.type)
-        if not floats or not np.array_equal(*map(np.asarray, (back, array)), equal_nan=True):
+        if not floats or not np.array_equal(np.asarray(back), np.asarray(array), equal_nan=True):
             raise _Misfit
     return converted
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.core.errors import MpcflowError, require_columns
+from mpcflow.core.tables import concat
 from mpcflow.io.csv_options import CsvOptions
 from mpcflow.io.csv_sniffing import sniff
 from mpcflow.io.csv_syntax import CsvSyntax
@@ -21,8 +25,6 @@ from mpcflow.io.text_blocks import Block, open_texts, survey
 
 _SUFFIXES = ("csv", "tsv", "psv", "tab", "tbl", "dat")
 
-Rivals = dict[Reading, list[pa.Array]]
-
 
 def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) -> TextReader:
     """The reader for the CSV files that `path` names."""
@@ -31,16 +33,15 @@ def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) 
     require_columns(pa.schema(dict.fromkeys(names, pa.string())), options.types, "read_csv: types")
     surveyed = survey(syntaxes)
     tables = [block.syntax.parse(block, names) for block in surveyed.blocks]
-    columns = [_Column(n, surveyed.blocks, [_array(t[n]) for t in tables], options) for n in names]
-    conventions = {found.convention for column in columns if (found := column.only_reading)}
-    settled = {column.name: column.settle(conventions, syntaxes[0]) for column in columns}
-    chosen = {name: reading for name, (reading, _) in settled.items()}
-    schema = pa.schema({name: reading.type for name, reading in chosen.items()})
-    typed = [
-        pa.table([values[i] for _, values in settled.values()], schema=schema)
-        for i in range(len(tables))
-    ]
-    return TextReader("read_csv", surveyed, schema, partial(_decode, chosen), typed)
+    texts = concat(tables, pa.schema(dict.fromkeys(names, pa.string())))
+    rows = _Rows(surveyed.blocks, np.cumsum([0, *map(len, tables)]))
+    columns = [_Column(name, _array(texts[name]), rows, options) for name in names]
+    conventions = {column.convention for column in columns}
+    settled = {c.name: c.settle(conventions, syntaxes[0].dialect.sep) for c in columns}
+    decode = partial(_decode, {name: reading for name, (reading, _) in settled.items()})
+    table = pa.table({name: values for name, (_, values) in settled.items()})
+    typed = [table[start:stop] for start, stop in pairwise(rows.starts)]
+    return TextReader(surveyed, table.schema, decode, typed)
 
 
 def _syntaxes(path: Any, options: CsvOptions, storage_options: StorageOptions) -> list[CsvSyntax]:
@@ -67,75 +68,89 @@ def _syntaxes(path: Any, options: CsvOptions, storage_options: StorageOptions) -
     return syntaxes
 
 
-class _Column:
-    """A column's text in each of the surveyed blocks, and the readings that fit it."""
+@dataclass(frozen=True)
+class _Rows:
+    """The rows of some blocks, numbered through. Each block's first is in `starts`."""
 
-    def __init__(
-        self, name: str, blocks: list[Block], texts: list[pa.Array], options: CsvOptions
-    ) -> None:
-        self.name, self._blocks, self._texts, self._options = name, blocks, texts, options
+    blocks: Sequence[Block]
+    starts: Sequence[int] | np.ndarray = (0,)
+
+    def error(self, row: int, problem: str) -> MpcflowError:
+        i = bisect.bisect(self.starts, row) - 1
+        return self.blocks[i].syntax.row_error(self.blocks[i], row - self.starts[i], problem)
+
+
+class _Column:
+    """A column's text in the surveyed rows, and the readings that fit it."""
+
+    def __init__(self, name: str, texts: pa.Array, rows: _Rows, options: CsvOptions) -> None:
+        self.name, self._texts, self._rows, self._options = name, texts, rows, options
         self._declared = options.types.get(name)
         self._rivals = readings(texts, options, self._declared)
 
     @property
-    def only_reading(self) -> Reading | None:
-        return next(iter(self._rivals)) if len(self._rivals) == 1 else None
+    def convention(self) -> str | None:
+        """The decimal mark, or the order of day and month, that this column proves."""
+        if len(self._rivals) != 1 or self._is_dotted:
+            return None
+        return next(iter(self._rivals)).convention
 
-    def settle(self, conventions: set[str], syntax: CsvSyntax) -> tuple[Reading, list[pa.Array]]:
-        """The reading and the values. `conventions` are those that other columns have shown."""
-        if not self._rivals:
+    @property
+    def _is_dotted(self) -> bool:
+        """Whether it has values like 10.100.100, which may be addresses or versions."""
+        return all(r.convention == "," and pa.types.is_integer(r.type) for r in self._rivals)
+
+    def settle(self, conventions: set[str | None], sep: str) -> tuple[Reading, pa.Array]:
+        """The reading and the values. `conventions` are those that the columns prove."""
+        commas = self._options.decimal == "," or sep == ";" or "," in conventions
+        if not self._rivals or (self._is_dotted and not commas):
             reading = self._fallback()
-            pieces = zip(self._blocks, self._texts, strict=True)
-            return reading, [_convert(reading, self.name, *piece) for piece in pieces]
-        first, *others = self._rivals
-        sep = syntax.dialect.sep
-        if not others:
-            guessed = first.decimal == "," and self._options.decimal is None and sep == ","
-            if guessed and self._declared is None:
-                raise self._ambiguous('a number, or text. Pass decimal=","')
-            return first, self._rivals[first]
-        shown = [reading for reading in self._rivals if reading.convention in conventions]
+            return reading, _convert(reading, self.name, self._texts, self._rows)
+        reading = self._choose(conventions, sep)
+        return reading, self._rivals[reading]
+
+    def _choose(self, conventions: set[str | None], sep: str) -> Reading:
+        first = next(iter(self._rivals))
+        unasked = self._options.decimal is None and self._declared is None
+        if first.decimal == sep and unasked:
+            raise self._ambiguous('a number, or text. Pass decimal=","')
+        proved = [reading for reading in self._rivals if reading.convention in conventions]
+        if len(proved) == 1:
+            return proved[0]
         usual = is_number(first.type) and not first.grouped and sep != ";"
-        if all(values == self._rivals[first] for values in self._rivals.values()):
-            shown = shown[:1] or [first]
-        if len(shown) == 1 or usual:
-            reading = shown[0] if len(shown) == 1 else first
-            return reading, self._rivals[reading]
+        if usual or all(values == self._rivals[first] for values in self._rivals.values()):
+            return first
         if is_number(first.type):
             raise self._ambiguous('a fraction, or thousands. Pass decimal="." or decimal=","')
         formats = " or ".join(f'date_format="{each.date_format}"' for each in self._rivals)
         raise self._ambiguous(f"day first, or month first. Pass {formats}")
 
     def _fallback(self) -> Reading:
-        """Text, if nothing else was asked for. Else what was, so that its misfit is reported."""
+        """Text, unless something else was asked for: then what fits longest, to name its misfit."""
         options, declared = self._options, self._declared
-        example = self._example(".")
-        if declared is None and not (options.date_format and example):
-            return Reading(pa.string(), options.null)
-        tried = [reading for rivals in candidates(options, declared) for reading in rivals]
-        if declared is None:
-            tried = [reading for reading in tried if reading.date_format]
-        if example is not None:
-            texts = self._texts[example[0]]
-            best = max(tried, key=lambda reading: reading.first_misfit(texts))
-            if declared is not None or best.first_misfit(texts) > example[1]:
-                return best
-        return Reading(pa.string(), options.null) if declared is None else tried[0]
+        text = Reading(pa.string(), options.null)
+        if declared is None and not options.date_format:
+            return text
+        row = self._first(".")
+        example = "" if row < 0 else self._texts[row].as_py()
+        tried = [reading for rivals in candidates(options, declared, example) for reading in rivals]
+        asked = [reading for reading in tried if declared is not None or reading.date_format]
+        if row >= 0:
+            fitting = [each for each in asked if each.convert(self._texts[row : row + 1])]
+            if fitting:
+                return max(fitting, key=lambda reading: reading.first_misfit(self._texts))
+        return text if declared is None else asked[0]
 
-    def _example(self, pattern: str) -> tuple[int, int] | None:
-        """The block and the row of the first value that matches."""
-        for i, texts in enumerate(self._texts):
-            matches = pc.match_substring_regex(present(texts, self._options.null), pattern)
-            if (row := pc.index(matches, True).as_py()) >= 0:
-                return i, row
-        return None
+    def _first(self, pattern: str) -> int:
+        """The first row with a value that matches, or -1."""
+        matches = pc.match_substring_regex(present(self._texts, self._options.null), pattern)
+        return pc.index(matches, True).as_py()
 
     def _ambiguous(self, choice: str) -> MpcflowError:
-        i, row = self._example(r"\d[^\d]\d") or (0, 0)
-        return self._blocks[i].syntax.row_error(
-            self._blocks[i],
+        row = max(0, self._first(r"\d\D\d"))
+        return self._rows.error(
             row,
-            f"{self._texts[i][row].as_py()!r} in column {self.name!r} may be {choice}, "
+            f"{self._texts[row].as_py()!r} in column {self.name!r} may be {choice}, "
             f"or types={{{self.name!r}: 'string'}}.",
         )
 
@@ -145,24 +160,22 @@ def _array(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _decode(chosen: Mapping[str, Reading], block: Block, columns: Sequence[str]) -> pa.Table:
-    texts = block.syntax.parse(block, columns)
-    return pa.table({n: _convert(chosen[n], n, block, _array(texts[n])) for n in columns})
+    texts, rows = block.syntax.parse(block, columns), _Rows([block])
+    return pa.table({n: _convert(chosen[n], n, _array(texts[n]), rows) for n in columns})
 
 
-def _convert(reading: Reading, name: str, block: Block, texts: pa.Array) -> pa.Array:
+def _convert(reading: Reading, name: str, texts: pa.Array, rows: _Rows) -> pa.Array:
     if (values := reading.convert(texts)) is not None:
         return values
     if reading.convert(texts[:0]) is None:
         raise MpcflowError(f"read_csv: types: text cannot be read as {reading.type}, for {name!r}.")
     row = reading.first_misfit(texts)
-    value = texts[row].as_py()
     wider = replace(reading, type=pa.float64()).convert(texts[row : row + 1])
     kind = "float64" if pa.types.is_integer(reading.type) and wider is not None else "string"
     form = f" written as {reading.date_format}" if reading.date_format else ""
     origin = "as other rows are" if reading.detected else "as types= says"
-    raise block.syntax.row_error(
-        block,
+    raise rows.error(
         row,
-        f"{value[:80]!r} in column {name!r} is not {reading.type}{form}, {origin}. "
+        f"{texts[row].as_py()[:80]!r} in column {name!r} is not {reading.type}{form}, {origin}. "
         f"Pass types={{{name!r}: {kind!r}}}, or null= if it stands for no value.",
     )

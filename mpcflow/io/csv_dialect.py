@@ -90,6 +90,10 @@ class Dialect:
         texts = (inside[1:-1].replace(b'""', b'"') if inside else bare for inside, bare in found)
         return [text.decode(errors="replace") for text in texts]
 
+    def has_bare_return(self, record: bytes) -> bool:
+        """Whether a carriage return lies outside quotes, before the record's end."""
+        return b"\r" in re.sub(self._quoted, b"_", record).rstrip(b"\r\n")
+
     def standard(self, data: bytes) -> bytes:
         """Just the rows, with one separator between fields and with quotes doubled."""
         if re.match(self._noise, data) or re.search(rb"\n" + self._noise, data):

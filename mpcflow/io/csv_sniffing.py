@@ -16,9 +16,9 @@ from mpcflow.io.text_blocks import BOM
 from mpcflow.io.text_files import TextFile
 
 _ROWS = 200
-# Commas come last, as they are also found in numbers.
 _SEPARATORS = ("\t", ";", "|", "\x01", ",")
 _VALUE = re.compile(rf"{NUMBER.pattern}|[-+]?\d[-+\d.,:/ TZ]*|true|false", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _COMMENTS = re.compile(rb"(?:(?:#[^\n]*+|[ \t\r]*+)\n)*+")
 
 
@@ -51,7 +51,12 @@ def sniff(options: CsvOptions, text: TextFile, head: bytes) -> CsvSyntax:
     if options.comment == "" and options.sep is None and rows[0].start > start:
         dialect = _find_dialect(options, head, rows[0].start)
         rows = _rows(dialect, head, rows[0].start)
-    return _describe(options, text, dialect, rows, head)
+    if options.header is None and options.skip_rows is None:
+        _refuse_second_header(text, rows)
+    syntax = _describe(options, text, dialect, rows, head)
+    if syntax.names[0] not in options.types:
+        _refuse_total(syntax, rows, head)
+    return syntax
 
 
 def _skip_lines(head: bytes, start: int, lines: int, text: TextFile) -> int:
@@ -90,48 +95,54 @@ def _rows(dialect: Dialect, head: bytes, start: int, count: int = _ROWS) -> list
 
 
 def _find_dialect(options: CsvOptions, head: bytes, start: int) -> Dialect:
-    comment = options.comment or ""
     sep = options.sep or _find_separator(options, head, start)
-    dialect = Dialect(sep, comment=comment)
-    padded = Dialect(sep, padded=True, comment=comment)
-    lines = [
-        re.sub(QUOTINGS["doubled"], b"", r) for _, r in islice(padded.records(head, start), 50)
-    ]
-    bare = re.escape(sep.encode()) + rb"[^ \r\n]"
-    spaced = any(sep.encode() + b" " in line for line in lines)
-    if sep not in (BLANKS, "\t") and spaced and not any(re.search(bare, line) for line in lines):
-        dialect = padded
+    dialect = Dialect(sep, padded=sep not in (BLANKS, "\t"), comment=options.comment or "")
+    dialect = replace(dialect, padded=dialect.padded and _is_padded(dialect, head, start))
     if sep != "\t" and b'\\"' not in head:
         return dialect
-    quotings = [name for name in QUOTINGS if name != "none" or sep == "\t"]
-    for quoting in quotings:
+    for quoting in QUOTINGS if sep == "\t" else ("doubled", "backslash"):
         trial = replace(dialect, quoting=quoting)
         good = trial.well_quoted(head, start)
-        if good == len(head) or (sep != "\t" and not trial.closes(head, good)):
-            return trial
-        if len(head) - good < 1 << 16 < good and not trial.closes(head, good):  # the head ends here
+        cut_short = len(head) - good < 1 << 16 < good and not trial.closes(head, good)
+        if good == len(head) or cut_short:
             return trial
     return dialect
 
 
+def _is_padded(dialect: Dialect, head: bytes, start: int) -> bool:
+    """Whether a space follows each separator of the first rows, unless a quote does."""
+    records = b"".join(record for _, record in islice(dialect.records(head, start), 50))
+    bare, sep = re.sub(QUOTINGS["doubled"], b'"', records), dialect.sep.encode()
+    return sep + b" " in bare and not re.search(re.escape(sep) + rb'[^ "\r\n]', bare)
+
+
 def _find_separator(options: CsvOptions, head: bytes, start: int) -> str:
     """The separator under which most rows agree in their number of fields."""
-    if options.names is not None and len(options.names) == 1:
-        return "," if b"," not in head[start : start + (1 << 16)].replace(b'"', b"") else "\x1f"
-    tables = {
-        sep: _rows(Dialect(sep, comment=options.comment or ""), head, start, 50)
-        for sep in (*_SEPARATORS, BLANKS)
-    }
-    agreeing = {sep: _agreeing(tables[sep]) for sep in _SEPARATORS}
-    best = max(_SEPARATORS, key=agreeing.__getitem__)
-    if agreeing[best] > 0.5:
+
+    def rows_by(sep: str) -> list[_Row]:
+        return _rows(Dialect(sep, comment=options.comment or ""), head, start, 50)
+
+    tables = {sep: rows_by(sep) for sep in _SEPARATORS if head.find(sep.encode(), start) >= 0}
+    plain = re.sub(rb"\d,\d", b"", head[start : start + 4096])  # without decimal commas
+    scores = {s: (_agreeing(t), s == "\t", plain.count(s.encode())) for s, t in tables.items()}
+    best = max(scores, key=scores.__getitem__, default=",")
+    rows = tables.get(best, [])
+    if _agreeing(rows) > 0.5:
         return best
-    rows = tables[BLANKS]
-    if _agreeing(rows) == 1 and (options.names or any(map(NUMBER.fullmatch, rows[-1].cells))):
+    if _are_aligned(rows_by(BLANKS), options.names):
         return BLANKS
-    if agreeing[best] and (len(tables[best][0].cells) > 1 or len(tables[best][-1].cells) > 1):
-        return best
-    return ","
+    return best if rows and (len(rows[0].cells) > 1 or len(rows[-1].cells) > 1) else ","
+
+
+def _are_aligned(rows: list[_Row], names: tuple[str, ...] | None) -> bool:
+    """Whether rows split at blanks are a table, rather than one column of words."""
+    if _agreeing(rows) <= 0.5:
+        return False
+    cells = rows[len(rows) // 2].cells if len(rows[-1].cells) < 2 else rows[-1].cells
+    if names is not None:
+        return len(names) > 1
+    enough = any if _agreeing(rows) == 1 else all
+    return enough(map(NUMBER.fullmatch, cells))
 
 
 def _agreeing(rows: list[_Row]) -> float:
@@ -191,6 +202,33 @@ def _are_years(cells: list[str]) -> bool:
     if len(cells) < 2 or not all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells):
         return False
     return list(map(int, cells)) == list(range(int(cells[0]), int(cells[0]) + len(cells)))
+
+
+def _refuse_second_header(text: TextFile, rows: list[_Row]) -> None:
+    """A line of units, or of names under group names, would turn columns of numbers into text."""
+    if len(rows) < 4 or any(map(_is_value, rows[0].cells + rows[1].cells)):
+        return
+    if sum(map(_is_value, rows[2].cells)) > 1 and _has_header(rows[1:], False):
+        raise text.error(
+            rows[1].start,
+            "this looks like a second header. Pass skip_rows= to start here, or with names= to "
+            "start below; or header=True if it is a row.",
+        )
+
+
+def _refuse_total(syntax: CsvSyntax, rows: list[_Row], head: bytes) -> None:
+    """A spreadsheet's line of totals would be counted as a row."""
+    end = len(head.rstrip())
+    last = head.rfind(b"\n", 0, end) + 1
+    label, *_ = syntax.dialect.cells(head[last:end])
+    above = [row.cells[0] for row in rows if syntax.start <= row.start < last]
+    is_row = any(syntax.dialect.records(head, last))
+    if is_row and _TOTAL.fullmatch(label.strip()) and above and all(map(_is_value, above)):
+        raise syntax.text.error(
+            last,
+            f"this looks like a line of totals. Pass comment={label!r} to leave it out, or "
+            f"types={{{syntax.names[0]!r}: 'string'}} to keep it.",
+        )
 
 
 def _describe(

@@ -139,7 +139,7 @@ class CsvSyntax(Syntax):
                 yield sep.join(words).encode() + b"\n"  # an edge list with a space for a tab
             elif len(cells) != self._width:
                 raise self._ragged(block.offset + offset, record, len(cells))
-            elif b"\r" in record.rstrip(b"\r\n") and b'"' not in record:
+            elif self.dialect.has_bare_return(record):
                 raise self.text.error(block.offset + offset, "a carriage return is not in quotes.")
             else:
                 yield self.dialect.standard(record)

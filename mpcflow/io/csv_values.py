@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -86,6 +87,8 @@ class Reading:
 
     def _standard_number(self, texts: pa.Array) -> pa.Array:
         mark, other = (",", ".") if self.decimal == "," else (".", ",")
+        if pc.string_is_ascii(texts).false_count:
+            texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
         if self.grouped:
             groups = rf"[{other} '\x{{a0}}\x{{202f}}]"
             whole = rf"[1-9]\d{{0,2}}({groups}\d{{3}})+"
@@ -141,38 +144,25 @@ def _require(texts: pa.Array, pattern: str) -> None:
 
 
 def readings(
-    columns: list[pa.Array], options: CsvOptions, declared: pa.DataType | None
-) -> dict[Reading, list[pa.Array]]:
-    """The simplest readings that fit all of a column's pieces: one, or one for each convention."""
-    glances = (present(texts[:_GLANCE], options.null).drop_null() for texts in columns)
-    wholes = (present(texts, options.null).drop_null()[:_GLANCE] for texts in columns)
-    glance = next(filter(len, glances), None) or next(filter(len, wholes), None)
-    if glance is None:
-        return {}
-    for rivals in candidates(options, declared, glance[0].as_py()):
-        found: dict[Reading, list[pa.Array]] = {}
+    texts: pa.Array, options: CsvOptions, declared: pa.DataType | None
+) -> dict[Reading, pa.Array]:
+    """The simplest readings that fit a column, with its values: one for each convention."""
+    glance = present(texts[:_GLANCE], options.null).drop_null()
+    glance = glance or present(texts, options.null).drop_null()[:_GLANCE]
+    for rivals in candidates(options, declared, glance[0].as_py()) if glance else ():
+        found: dict[Reading, pa.Array] = {}
         for reading in rivals:
-            taken = any(reading.convention == other.convention for other in found)
-            if not taken and (values := _all_values(reading, glance, columns)) is not None:
+            if any(reading.convention == other.convention for other in found):
+                continue
+            if reading.convert(glance) is not None and (values := reading.convert(texts)):
                 found[reading] = values
         if found:
             return found
     return {}
 
 
-def _all_values(
-    reading: Reading, glance: pa.Array, columns: list[pa.Array]
-) -> list[pa.Array] | None:
-    converted = []
-    for texts in [glance, *columns]:
-        if (values := reading.convert(texts)) is None:
-            return None
-        converted.append(values)
-    return converted[1:]
-
-
 def candidates(
-    options: CsvOptions, declared: pa.DataType | None, example: str = "0"
+    options: CsvOptions, declared: pa.DataType | None, example: str
 ) -> Iterator[list[Reading]]:
     """Groups of rival readings, the simplest first, for a column with a value like `example`."""
     base = Reading(declared or pa.string(), options.null, detected=declared is None)
@@ -182,21 +172,21 @@ def candidates(
             yield [_dated(base, options.date_format + clock, "")]
     if declared is None or is_number(declared):
         yield from _numbers(base, options)
-    elif declared is not None:
+    else:
         yield [base]
     if declared is None:
         stamps = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
         for kind in (pa.bool_(), pa.date32(), *stamps, pa.time64("us")):
             yield [replace(base, type=kind)]
-    if dates and not options.date_format and len(example) < 40 and example[-1:] in "0123456789Mm":
+    if dates and not options.date_format and re.search(r"\d{4}", example) and len(example) < 40:
         for clock in _CLOCKS:
             yield [_dated(base, day + clock, convention) for day, convention in _DAYS.items()]
 
 
 def _numbers(base: Reading, options: CsvOptions) -> Iterator[list[Reading]]:
     whole, fraction = (pa.int64(), pa.float64()) if base.detected else (base.type, base.type)
-    marks = options.decimal or ".,"
-    if base.detected or pa.types.is_integer(whole):
+    marks = options.decimal or ("." if pa.types.is_integer(base.type) else ".,")
+    if base.detected:
         yield [replace(base, type=whole, decimal=marks[0])]
     shapes = ((fraction, False), (whole, True), (fraction, True))
     yield [

@@ -14,7 +14,7 @@ from mpcflow.core.errors import MpcflowError
 from mpcflow.core.formats import to_arrow
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
 from mpcflow.core.sizes import table_bytes
-from mpcflow.core.tables import concat, project
+from mpcflow.core.tables import concat, project, take
 from mpcflow.io.dealing import (
     bounds,
     checked,
@@ -25,7 +25,6 @@ from mpcflow.io.dealing import (
     spread,
     widen,
 )
-from mpcflow.io.memory import pick
 
 _SAMPLE_VISITS = 32
 
@@ -115,7 +114,7 @@ def _cut(i: int, count: int, schema: pa.Schema, rows: range | np.ndarray, frame:
     if isinstance(rows, range):
         table = to_arrow(frame.iloc[rows.start : rows.stop], like=schema)
     else:
-        table = pick(to_arrow(frame, like=schema), rows)
+        table = take(to_arrow(frame, like=schema), rows)
     return widen(table, schema, f"partition {i}")
 
 

@@ -154,6 +154,12 @@ def list_files(
     return [replace(file, folders=tuple(file.path.split("/")[depth:-1])) for file in files]
 
 
+def source_name(files: Sequence[File]) -> str:
+    """What a plan calls these files: the only one's name, or their folder's."""
+    first, *others = dict.fromkeys(shown(file.fs, file.path) for file in files)
+    return first.split("/")[-2 - len(files[0].folders) if others else -1] or "files"
+
+
 def _expand(
     fs: fsspec.AbstractFileSystem, path: str, pick: Callable[[list[File]], list[File]]
 ) -> tuple[str, list[File]]:
@@ -166,7 +172,7 @@ def _expand(
         files = pick(_visible(fs, root, _below(fs, path)))
     elif glob.has_magic(path):
         root = posixpath.dirname(re.split(r"[*?[]", path)[0])
-        found = {}
+        found: dict[str, dict[str, Any]] = {}
         for name, info in fs.glob(path, detail=True).items():
             found |= _below(fs, name) if fs.isdir(name) else {name: info}
         files = _visible(fs, root, found)
@@ -179,7 +185,7 @@ def _expand(
 
 
 def _below(fs: fsspec.AbstractFileSystem, folder: str) -> dict[str, dict[str, Any]]:
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name, info in fs.find(folder, detail=True).items():
         linked = info.get("islink") and fs.isdir(name)
         found |= _below(fs, name) if linked else {name: info}

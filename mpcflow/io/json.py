@@ -25,6 +25,8 @@ _SUFFIXES = ("json", "jsonl", "ndjson")
 _DECODER = json.JSONDecoder()
 _BLANK = re.compile(r"\s*")
 _COMMA = re.compile(r"\s*,?\s*")
+# Python writes these numbers, which JSON and Arrow lack. The group skips strings.
+_NOT_FINITE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|Infinity')
 # An error this near the end of what has been read may only mean that the value goes on.
 _TOKEN_CHARS = 16
 
@@ -94,7 +96,7 @@ def json_reader(
     schema = pa.schema(kinds)
     decode = partial(_decode, schema, types)
     tables = [decode(block, schema.names) for block in surveyed.blocks]
-    return TextReader("read_json", surveyed, schema, decode, tables)
+    return TextReader(surveyed, schema, decode, tables)
 
 
 def _sniff(text: TextFile, head: bytes) -> _Syntax:
@@ -177,20 +179,38 @@ def _attempt(data: bytes, schema: pa.Schema, others: str) -> pa.Table | str:
     """The rows, or what is wrong with them."""
     if not data.strip():
         return schema.empty_table()
+    finite = (
+        _NOT_FINITE.sub(lambda match: match[1] or b"0.5", data) if _has_not_finite(data) else data
+    )
     written = pa.schema(field.with_type(_undated(field.type)) for field in schema)
     try:
         table = pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pa.BufferReader(finite),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(finite) + 1),
             pyarrow.json.ParseOptions(written, unexpected_field_behavior=others),
         )
         table.validate()
+        if finite != data:  # Arrow has found the types, and Python can read the values
+            kinds = pa.schema(field.with_type(_undated(field.type)) for field in table.schema)
+            table = pa.Table.from_pylist(_python_rows(data.decode()), kinds)
         for i, field in enumerate(schema):
             if table[i].type != field.type:
                 table = table.set_column(i, field, table[i].cast(field.type))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         return re.sub(r"^JSON parse error: |\.? in row \d+$", "", str(error))
     return table
+
+
+def _has_not_finite(data: bytes) -> bool:
+    return b"NaN" in data or b"Infinity" in data
+
+
+def _python_rows(text: str) -> list[dict[str, Any]]:
+    rows, end = [], 0
+    while (start := text.find("{", end)) >= 0:
+        row, end = _DECODER.raw_decode(text, start)
+        rows.append(row)
+    return rows
 
 
 def _with_texts(text: bytes, names: list[str]) -> bytes:

@@ -17,7 +17,6 @@ from mpcflow.core.tables import take
 from mpcflow.io.dealing import bounds, checked, deal, spread
 
 _MEASURED_ROWS = 1 << 16
-_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def mean_bytes(table: pa.Table, column: str) -> float:
@@ -26,19 +25,12 @@ def mean_bytes(table: pa.Table, column: str) -> float:
     return table_bytes(table.select([column])) / max(1, table.num_rows) if width is None else width
 
 
-def pick(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """The rows with these numbers, which rise."""
-    if len(rows) == table.num_rows:
-        return table
-    return take(_without_views(table), rows).cast(table.schema)
-
-
-def _without_views(table: pa.Table) -> pa.Table:
-    """Arrow cannot take from views, and a slice of them keeps all its parent's text."""
+def detached(table: pa.Table) -> pa.Table:
+    """`table` with its own copy of the values that it may share with NumPy arrays, which change."""
     for i, field in enumerate(table.schema):
-        if field.type in _UNVIEWED:
-            plain = field.with_type(_UNVIEWED[field.type])
-            table = table.set_column(i, plain, table[i].cast(plain.type))
+        if fixed_width(field.type):
+            chunks = [pa.concat_arrays([chunk]) for chunk in table[i].chunks]
+            table = table.set_column(i, field, pa.chunked_array(chunks, field.type))
     return table
 
 
@@ -61,7 +53,7 @@ class MemoryReader(Reader):
 
     def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
         chosen = spread(self.rows, rows, seed)
-        table = pick(self._table.select(list(columns)), chosen)
+        table = take(self._table.select(list(columns)), chosen)
         return Sample(table, chosen / max(1, self.rows), len(chosen))
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
@@ -80,15 +72,16 @@ class _Rows:
         return deal([(self.cuts[0], self.table)], self.cuts, self.table.schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        table, sink = _without_views(self.table), pa.BufferOutputStream()
+        table, sink = self.table, pa.BufferOutputStream()
+        if any("_view" in str(kind) for kind in table.schema.types):  # which Arrow writes whole
+            table = take(table, np.arange(table.num_rows))
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
-        return _unpack, (sink.getvalue(), self.table.schema, self.cuts)
+        return _unpack, (sink.getvalue(), self.cuts)
 
 
-def _unpack(packed: pa.Buffer, schema: pa.Schema, cuts: list[int]) -> _Rows:
-    table = pa.ipc.open_stream(packed).read_all()
-    return _Rows(table if table.schema.equals(schema) else table.cast(schema), cuts)
+def _unpack(packed: pa.Buffer, cuts: list[int]) -> _Rows:
+    return _Rows(pa.ipc.open_stream(packed).read_all(), cuts)
 
 
 class RangeReader(Reader):

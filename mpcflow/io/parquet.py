@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from mpcflow.core.errors import require_columns
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
 from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import concat, project
+from mpcflow.core.tables import concat, project, take
 from mpcflow.io import hive
 from mpcflow.io.dealing import (
     Piece,
@@ -30,8 +30,7 @@ from mpcflow.io.dealing import (
     spread,
     widen,
 )
-from mpcflow.io.files import File, StorageOptions, for_each, list_files, reading
-from mpcflow.io.memory import pick
+from mpcflow.io.files import File, StorageOptions, for_each, list_files, reading, source_name
 from mpcflow.io.pruning import Test, usable_tests
 
 _BATCH_ROWS = 1 << 20
@@ -70,11 +69,11 @@ class _Footer:
 class ParquetReader(Reader):
     """Parquet files as one table: their columns by name, then their partition columns."""
 
-    name = "read_parquet"
     rows: int
 
     def __init__(self, path: Any, columns: Sequence[str] | None, options: StorageOptions) -> None:
         self._files = list_files(path, options, _data_files)
+        self.name = source_name(self._files)
         self._footers = for_each(_read_footer, self._files)
         written = _written_schema(self._footers[0].metadata)
         stored = {name for footer in self._footers for name in footer.schema.names}
@@ -95,7 +94,7 @@ class ParquetReader(Reader):
         partitions = {name: value.type for name, value in self._constants[0].items()}
         if columns is not None:  # so that a clash in a column that is left out does no harm
             fields = {field.name: field.type for _, schema in schemas for field in schema}
-            require_columns(pa.schema(fields | partitions), columns, self.name)
+            require_columns(pa.schema(fields | partitions), columns, "read_parquet")
             schemas = [(f, pa.schema([x for x in s if x.name in columns])) for f, s in schemas]
         schema = pa.schema([*common_schema(schemas), *partitions.items()])
         if written is not None:
@@ -113,7 +112,7 @@ class ParquetReader(Reader):
             return width
         if column in self._constants[0]:
             return 4 + len(str(self._constants[0][column]))
-        stored = rows = 0
+        stored, rows = 0.0, 0
         for block in spread(len(self._groups), 256, 0):
             i, index = self._groups[block]
             group, leaves = self._footers[i].metadata.row_group(index), self._footers[i].leaves
@@ -139,7 +138,7 @@ class ParquetReader(Reader):
         read = _scan(stretches, cuts, schema)
         for stretch, share, table in zip(stretches, shares.values(), read, strict=True):
             among = spread(stretch.rows, share, seed + stretch.start)
-            tables.append(pick(table, among))
+            tables.append(take(table, among))
             chosen.append(stretch.start + among)
         positions = np.concatenate(chosen) / max(1, self.rows)
         return Sample(concat(tables, schema), positions, sum(each.rows for each in stretches))

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
-from mpcflow.core.tables import concat, project, windows
+from mpcflow.core.tables import concat, project, take, windows
 from mpcflow.io import hive, text_blocks
 from mpcflow.io.dealing import Piece, bounds, by_server, deal, overlapping, spread
-from mpcflow.io.memory import mean_bytes, pick
+from mpcflow.io.files import source_name
+from mpcflow.io.memory import mean_bytes
 from mpcflow.io.text_blocks import Block, Survey, Syntax, between, in_order
 
 # A block's rows, in the named columns.
@@ -77,10 +78,11 @@ class TextReader(Reader):
     """Text files as one table. `tables` are the rows of the survey's blocks, under `schema`."""
 
     def __init__(
-        self, name: str, survey: Survey, schema: pa.Schema, decode: Decode, tables: list[pa.Table]
+        self, survey: Survey, schema: pa.Schema, decode: Decode, tables: list[pa.Table]
     ) -> None:
-        self.name, self._decode, self._stored = name, decode, schema.names
-        constants = hive.partition_values([syntax.text.file for syntax in survey.syntaxes])
+        files = [syntax.text.file for syntax in survey.syntaxes]
+        self.name, self._decode, self._stored = source_name(files), decode, schema.names
+        constants = hive.partition_values(files)
         added = [(n, value.type) for n, value in constants[0].items() if n not in schema.names]
         self.schema = pa.schema([*schema, *added])
         *bases, self._bytes = np.cumsum([0] + [s.text.size for s in survey.syntaxes]).tolist()
@@ -123,10 +125,12 @@ class TextReader(Reader):
 
     def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
         chosen = spread(self._seen.num_rows, rows, seed)
-        table = pick(self._seen.select(list(columns)), chosen)
+        table = take(self._seen.select(list(columns)), chosen)
         if self.rows is not None:
             return Sample(table, chosen / max(1, self.rows), len(chosen))
-        places = [_places(*s, e.rows) for s, e in zip(self._spans, self._extents, strict=True)]
+        places = [
+            _places(s[0], s[1], e.rows) for s, e in zip(self._spans, self._extents, strict=True)
+        ]
         positions = np.concatenate([np.zeros(0), *places])[chosen] / (self._bytes + 1)
         return Sample(table, positions, len(chosen))
 

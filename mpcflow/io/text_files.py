@@ -126,18 +126,20 @@ class _Recoded(io.RawIOBase):
         newline = None if file.ends_lines_with_cr else ""
         self._text = io.TextIOWrapper(source, file.encoding, newline=newline)
         self._file = file
+        self._left = b""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         try:
-            data = self._text.read(max(1, len(buffer) // 4)).encode()
+            data = self._left or self._text.read(len(buffer)).encode()
         except UnicodeError as error:
             raise MpcflowError(
                 f"{self._file} is not {self._file.encoding} text ({error}). "
                 "Pass encoding= to read_csv, or save the file as UTF-8."
             ) from None
+        data, self._left = data[: len(buffer)], data[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)
 
@@ -178,11 +180,10 @@ def first_text(text: TextFile, encoding: str | None, size: int) -> tuple[TextFil
         raise MpcflowError(f"{text} is a Parquet file. Use read_parquet.")
     found = replace(text, encoding=_match(_MARKS, head) or encoding or _guess_encoding(text, head))
     start = head[:_STEP].decode(found.encoding, "replace")
-    if "\0" in start[:4096]:
+    if start[:4096].count("\0") > 1 + len(start[:4096]) // 16:
         raise MpcflowError(f"{text} is not text: it has NUL bytes. If it is, pass encoding=.")
-    found = replace(found, ends_lines_with_cr=bool(re.match(r'[^\n"]*\r[^\r\n]', start)))
-    if "\n" not in start and "\r" in start:
-        found = replace(found, ends_lines_with_cr=True)
+    only_cr = "\r" in start and "\n" not in start
+    found = replace(found, ends_lines_with_cr=only_cr or bool(re.match(r'[^\n"]*\r[^\r\n]', start)))
     if found != text or len(head) == size:
         with found.open() as stream:
             head = stream.read(size) + stream.readline()

@@ -20,10 +20,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from mpcflow.core.errors import MpcflowError, column_names, require_columns
 from mpcflow.core.sizes import table_bytes
-from mpcflow.core.tables import concat, conform, empty, project
+from mpcflow.core.tables import concat, conform, empty, project, take
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, locate, shown
-from mpcflow.io.memory import pick
 from mpcflow.io.publishing import OPEN, Folder, writing
 
 _GROUP_ROWS = 1 << 18
@@ -181,14 +180,12 @@ def _partitions(table: pa.Table, keys: tuple[str, ...]) -> Iterator[tuple[str, p
     texts = {str(i): table[key].cast(pa.large_string()) for i, key in enumerate(keys)}
     numbered = pa.table({**texts, "row": np.arange(table.num_rows)})
     groups = numbered.group_by(list(texts), use_threads=False).aggregate([("row", "list")])
-    rest = table.drop_columns(list(keys))
-    if pa.string() in rest.schema.types or pa.binary() in rest.schema.types:
-        rest = rest.combine_chunks()  # once, where Arrow would do it for every take
+    rest = table.drop_columns(list(keys)).combine_chunks()  # once, rather than in every take
     for values, rows in zip(
         groups.select(list(texts)).to_pylist(), groups["row_list"], strict=True
     ):
         names = map(hive.folder_name, keys, values.values())
-        yield "/".join(names) + "/", pick(rest, rows.values.to_numpy())
+        yield "/".join(names) + "/", take(rest, rows.values.to_numpy())
 
 
 def _encodings(table: pa.Table) -> Mapping[str, Any]:

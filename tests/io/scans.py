@@ -1,12 +1,17 @@
-"""Running a reader as the runtime does, without a plan."""
+"""Running a source's reader as the runtime does, without a plan."""
 
 import pickle
 
 import pyarrow as pa
 
 
-def parts(reader, p, *, tasks=3, columns=None, conditions=()):
+def reader_of(flow):
+    return flow._node.reader
+
+
+def parts(flow, p, *, tasks=3, columns=None, conditions=()):
     """Each server's table, read by `tasks` scans that have been through pickle."""
+    reader = reader_of(flow)
     columns = columns or reader.schema.names
     step = -(-p // tasks)
     tables = []
@@ -18,6 +23,6 @@ def parts(reader, p, *, tasks=3, columns=None, conditions=()):
     return tables
 
 
-def whole(reader, p=3, **options):
-    """All the reader's rows."""
-    return pa.concat_tables(parts(reader, p, **options))
+def whole(flow, p=3, **options):
+    """All the source's rows."""
+    return pa.concat_tables(parts(flow, p, **options))

@@ -1,0 +1,78 @@
+import gzip
+import os
+import uuid
+
+import fsspec
+import pytest
+
+import mpcflow as mf
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """The storage options of an S3 server on this machine."""
+    pytest.importorskip("s3fs")
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server.start()
+        url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        yield {
+            "endpoint_url": url,
+            "key": "testing",
+            "secret": "testing",
+            "client_kwargs": {"region_name": "eu-west-1"},
+            "config_kwargs": {"defaults_mode": "standard", "proxies": {}},
+        }
+        server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    fs, name = fsspec.filesystem("s3", **s3), uuid.uuid4().hex
+    fs.mkdir(name)
+    return fs, f"s3://{name}"
+
+
+def test_workers_write_and_read_a_bucket(s3, bucket, cluster):
+    fs, url = bucket
+    cluster.run(lambda: os.environ.update(AWS_EC2_METADATA_DISABLED="true"))
+    options = {"storage_options": s3, "p": 2, "client": cluster}
+    mf.range(10).with_columns(k=mf.col("id") % 2).write_parquet(
+        url + "/t", partition_by="k", **options
+    )
+    fs.invalidate_cache()
+    assert len(fs.find(url)) == 4
+    odd = mf.read_parquet(url + "/t", storage_options=s3).filter(mf.col("k") == 1)
+    with pytest.raises(mf.MpcflowError, match="already has files"):
+        odd.write_parquet(url + "/t", **options)
+    odd.write_parquet(url + "/t", overwrite=True, **options)
+    back = mf.read_parquet(url + "/t/*.parquet", storage_options=s3).collect(p=3)
+    assert back.to_pydict() == {"id": [1, 3, 5, 7, 9], "k": [1] * 5}
+    fs.invalidate_cache()
+    assert len(fs.find(url)) == 1
+
+
+def test_a_failed_write_leaves_the_bucket_as_it_was(s3, bucket):
+    fs, url = bucket
+    mf.range(4).write_parquet(url + "/t", storage_options=s3, p=1)
+    before = fs.find(url)
+
+    def fail_last(part, server):
+        return part if server.index == 0 else 1 / 0
+
+    failing = mf.range(9).map_partitions(fail_last, schema="same")
+    with pytest.raises(mf.MpcflowError, match="division by zero"):
+        failing.write_parquet(url + "/t", overwrite=True, storage_options=s3, p=2)
+    fs.invalidate_cache()
+    assert fs.find(url) == before
+
+
+def test_text_in_a_bucket(s3, bucket, large):
+    fs, url = bucket
+    fs.pipe(url + "/a.csv", b"n,s\n" + b"".join(b"%d,x\n" % n for n in range(600)))
+    fs.pipe(url + "/b.json.gz", gzip.compress(b'{"n": 1}\n'))
+    assert mf.read_csv(url, storage_options=s3).collect(p=3)["n"].to_pylist() == list(range(600))
+    assert mf.read_json(url + "/b.json.gz", storage_options=s3).collect(p=2).num_rows == 1
+    with pytest.raises(mf.MpcflowError, match=r"no file or folder s3://.*/c.csv"):
+        mf.read_csv(url + "/c.csv", storage_options=s3)
