@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from mpcflow.core.algorithm import Algorithm, Alternatives, Bound, Setting, Size, expand
 from mpcflow.core.errors import require_choice
 from mpcflow.core.routers import Broadcast, Gather, Hash
+from mpcflow.operators.distinct import Choose
 from mpcflow.operators.join_grids import best_grid
 from mpcflow.operators.join_local import LocalJoin
 from mpcflow.operators.join_routers import CrossGrid, SkewGrids
@@ -72,8 +73,11 @@ def broadcast_join(left: Flow, right: Flow, terms: Terms, small: int) -> Algorit
 
 def _unmatched(right: Flow, copies: Flow, left: Flow, terms: Terms) -> Flow:
     """The right rows whose copies met no left row on any server. This takes a second round."""
-    matched = copies.map_partitions(LocalJoin(terms.matched_right_keys(right.schema)), left)
-    matched = matched.shuffle(Hash(*terms.on[RIGHT]), name="join.matched")
+    distinct = partial(Choose, terms.on[LEFT], (), False)
+    matched = left.map_partitions(LocalJoin(terms.matched_keys(left.schema), RIGHT), copies)
+    matched = matched.map_partitions(distinct(combiner=True))
+    matched = matched.shuffle(Hash(*terms.on[LEFT]), name="join.matched")
+    matched = matched.map_partitions(distinct(combiner=False))
     right = right.shuffle(Hash(*terms.on[RIGHT]), name="join.unmatched")
     return right.map_partitions(LocalJoin(terms.unmatched_right_rows()), matched)
 

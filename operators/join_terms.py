@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError, column_names, require_choice
 from mpcflow.core.key_types import common_type, require_keys
+from mpcflow.core.tables import project
 
 LEFT, RIGHT = 0, 1
 _HOWS = ("inner", "left", "right", "outer", "semi", "anti", "cross")
@@ -46,17 +47,16 @@ class Terms:
             (f"key{i}", common_type(left.field(a).type, right.field(b).type)) for i, (a, b) in pairs
         )
 
-    def matched_right_keys(self, right: pa.Schema) -> Terms:
-        """The semi join of the right side's keys with the left side."""
-        origins = {name: (name, None) for name in self.on[RIGHT]}
-        result = pa.schema(right.field(name) for name in origins)
-        return Terms(self.on[::-1], "semi", self.nulls_equal, (False, False), origins, result)
+    def matched_keys(self, left: pa.Schema) -> Terms:
+        """The semi join that gives the left side's keys alone."""
+        origins = {name: (name, None) for name in self.on[LEFT]}
+        result = project(left, origins)
+        return replace(self, how="semi", unique=(False, False), origins=origins, result=result)
 
     def unmatched_right_rows(self) -> Terms:
-        """The anti join of the right side with some of its own keys, in this join's columns."""
+        """The anti join of the right side with the left side's keys, in this join's columns."""
         origins = {name: (origin[RIGHT], None) for name, origin in self.origins.items()}
-        on = (self.on[RIGHT], self.on[RIGHT])
-        return replace(self, on=on, how="anti", unique=(False, False), origins=origins)
+        return replace(self, on=self.on[::-1], how="anti", unique=(False, False), origins=origins)
 
 
 @dataclass(frozen=True)

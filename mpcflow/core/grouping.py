@@ -15,6 +15,8 @@ from mpcflow.core.jit import compiled
 from mpcflow.core.word_table import WordTable
 
 _BLOCK = 256
+# Chunks of so many rows are probed where they lie; smaller ones are joined first.
+_LARGE_CHUNK = 8192
 
 
 def factorize(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -48,8 +50,14 @@ class KeyIndex:
         """
         if not len(self.first) or not probe.num_rows:
             return np.full(probe.num_rows, -1, np.int32)
-        columns = _flat_columns(probe)
-        codes = self._table.find(self._words(columns, probe.num_rows))
+        batches = probe.to_batches()
+        if probe.num_columns and 1 < len(batches) <= probe.num_rows // _LARGE_CHUNK:
+            each = [list(map(buffers.decoded, batch.columns)) for batch in batches if len(batch)]
+            return np.concatenate([self._find(c, len(c[0]), nulls_equal) for c in each])
+        return self._find(_flat_columns(probe), probe.num_rows, nulls_equal)
+
+    def _find(self, columns: list[pa.Array], rows: int, nulls_equal: bool) -> np.ndarray:
+        codes = self._table.find(self._words(columns, rows))
         if not self._exact:
             clashes = np.flatnonzero(self._differ(columns, codes))
             codes[clashes] = -1

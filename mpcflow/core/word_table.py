@@ -9,7 +9,8 @@ from mpcflow.core.jit import compiled
 from mpcflow.core.key_buffers import read_only
 
 _NO_NULLS = read_only(np.zeros(0, np.bool_))
-_FIRST_BITS = 15
+# A table of this size stays in the cache, so it may as well be sparse.
+_FIRST_SLOTS = 1 << 15
 _BLOCK = 512
 
 
@@ -29,7 +30,7 @@ class WordTable:
         low, span = _extent(words, nulls)
         # Words that lie close together are their own slots.
         self._low, self._direct = np.uint64(low), span < 4 * rows + 64
-        size = span + 2 if self._direct else min(_slots_for(rows), 1 << _FIRST_BITS)
+        size = span + 2 if self._direct else min(_slots_for(8 * rows), _FIRST_SLOTS)
         done, groups, self.null_code = 0, 0, -1
         while True:
             self._slots = np.zeros(size, np.int32)

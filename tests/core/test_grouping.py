@@ -81,7 +81,7 @@ def test_a_table_that_has_to_grow(step):
     assert np.array_equal(index.first, np.sort(np.unique(marked, return_index=True)[1]))
     assert np.array_equal(marked[index.first][index.codes], marked)
     probe = np.arange(-60_000, 60_000) * step
-    found = index.find(pa.table({"k": probe}), nulls_equal=True)
+    found = index.find(pa.table({"k": pa.chunked_array(np.split(probe, 3))}), nulls_equal=True)
     assert np.array_equal(found >= 0, np.isin(probe, marked))
     assert np.array_equal(marked[index.first][found[found >= 0]], probe[found >= 0])
 

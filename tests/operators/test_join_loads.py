@@ -31,6 +31,13 @@ def test_the_default_join_keeps_to_its_bounds(cases, name, p, predict):
     assert outcome.holds, outcome
 
 
+@pytest.mark.parametrize("predict", ["scan", "sample"])
+def test_a_small_side_is_not_broadcast_if_the_result_would_pile_up(predict):
+    keys = np.maximum(np.arange(10**6), 999)
+    outcome = join_loads.measure(join_loads.Case("lopsided", keys, keys[:10_000]), 16, predict)
+    assert outcome.holds, outcome
+
+
 def test_two_leg_trips():
     outcome = join_loads.measure(join_loads.two_legs(shared("openflights/routes.dat")), 64, "scan")
     assert outcome.holds, outcome
