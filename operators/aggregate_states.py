@@ -157,9 +157,12 @@ class Items(State):
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
-        return {"list": pa.list_(self.kind)}
+        in_runs = pa.types.is_run_end_encoded(self.kind)  # Arrow cannot move lists of those
+        return {"list": pa.list_(self.kind.value_type if in_runs else self.kind)}
 
     def lift(self, values: pa.ChunkedArray) -> list[Column]:
+        if pa.types.is_run_end_encoded(self.kind):
+            values = pc.run_end_decode(values)
         lists = [self._listed(chunk, np.arange(len(chunk) + 1)) for chunk in values.chunks]
         return [pa.chunked_array(lists, self.fields["list"])]
 

@@ -109,7 +109,8 @@ def _splitters(order: Order, server: Server, samples: pa.Table) -> pa.Table:
     weights = samples.columns[-1].to_numpy()[ranked]
     running = np.cumsum(weights)
     cuts = np.arange(1, server.count) * (running[-1] / server.count)
-    return take(keys, ranked[np.searchsorted(running, cuts, side="right")])
+    nearest = np.searchsorted(running - weights / 2, cuts)
+    return take(keys, ranked.take(nearest, mode="clip"))
 
 
 class SplitRange(Router):

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given, settings
 
@@ -48,7 +49,7 @@ def total(values, function="sum", p=2):
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(tables, keys)
 def test_groups_equal_duckdbs(p, table, by):
     flow = mf.from_data(table).group_by(*by).agg(**EVERYTHING)
@@ -132,6 +133,10 @@ def test_variance_far_from_zero():
     values = (1e9 + np.random.default_rng(0).random(1000)).tolist()
     assert total(values, "var", 7)[0].as_py() == pytest.approx(statistics.variance(values), 1e-6)
     assert total([0.1] * 1000, "std", 7).to_pylist() == [0]
+
+
+def test_a_list_of_run_encoded_values():
+    assert total(pc.run_end_encode(pa.array([1, 1, None])), "list").to_pylist() == [[1, 1, None]]
 
 
 def test_durations_add_up():

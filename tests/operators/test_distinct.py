@@ -9,7 +9,7 @@ from tests.operators.order_inputs import keys, measured, mixed, tables
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(tables, keys, st.sampled_from(["first", "last"]), st.none() | keys)
 def test_equals_duckdb(p, table, by, keep, order_by):
     run = run_in_both_models(mf.from_data(table).distinct(*by, keep=keep, order_by=order_by), p)

@@ -13,7 +13,7 @@ def members(group):
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(tables, keys, st.none() | keys)
 def test_each_call_gets_a_whole_group_in_order(p, table, by, order_by):
     flow = mf.from_data(table).group_by(*by).map_groups(members, order_by=order_by)

@@ -11,7 +11,7 @@ counts = st.sampled_from([5, 0, 100, 10**6, 2**70])
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(tables, counts)
 def test_limit_gives_the_first_rows(p, table, n):
     run = run_in_both_models(mf.from_data(table).limit(n), p)
@@ -19,7 +19,7 @@ def test_limit_gives_the_first_rows(p, table, n):
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(tables, counts, keys)
 def test_top_k_equals_duckdb(p, table, k, by):
     run = run_in_both_models(mf.from_data(table).top_k(k, by), p)

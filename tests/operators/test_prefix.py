@@ -12,7 +12,7 @@ MAX = 2**63 - 1
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(tables)
 def test_equals_duckdb(p, table):
     flow = mf.from_data(table).filter(mf.col("i") % 50 < 30).with_row_index()

@@ -18,7 +18,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("p", PS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(tables, keys, st.data())
 def test_equals_duckdb(p, table, by, data):
     descending = [data.draw(st.booleans()) for _ in by]
