@@ -141,7 +141,8 @@ def _to_series(pandas: ModuleType, column: pa.ChunkedArray) -> Any:
         )
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         return pandas.StringDtype("pyarrow").__from_arrow__(column.cast(pa.large_string()))
-    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+    its_own = getattr(kind, "extension_name", "").startswith("pandas.")  # periods and intervals
+    if its_own or pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
         return column.to_pandas().array.copy()
     if pa.types.is_dictionary(kind):
         try:

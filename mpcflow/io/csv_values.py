@@ -31,6 +31,7 @@ _DAYS = {
     **dict.fromkeys(["%Y/%m/%d", "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"], ""),
     **dict.fromkeys(["%d %B %Y", "%B %d, %Y"], ""),
 }
+_DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9}(, |[-/. ])\d")
 _GLANCE = 256
 
 
@@ -178,7 +179,7 @@ def candidates(
         stamps = [pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")]
         for kind in (pa.bool_(), pa.date32(), *stamps, pa.time64("us")):
             yield [replace(base, type=kind)]
-    if dates and not options.date_format and re.search(r"\d{4}", example) and len(example) < 40:
+    if dates and not options.date_format and _DATE_LIKE.match(example):
         for clock in _CLOCKS:
             yield [_dated(base, day + clock, convention) for day, convention in _DAYS.items()]
 

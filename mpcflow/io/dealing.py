@@ -71,8 +71,9 @@ def spread(total: int, count: int, seed: int) -> np.ndarray:
     """`count` of the numbers below `total`, one at random from each of as many equal ranges."""
     if count >= total:
         return np.arange(total)
-    edges = np.floor(np.linspace(0, total, count + 1)).astype(np.int64)
-    return np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+    edges = np.linspace(0, total, count + 1).astype(np.int64)
+    within = np.random.default_rng(seed).random(count) * np.diff(edges)
+    return np.minimum(edges[:-1] + within.astype(np.int64), total - 1)
 
 
 def quotas(starts: np.ndarray, rows: int, visits: int, seed: int) -> dict[int, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from toolz import partition_all
 
 from mpcflow.core.errors import require_columns
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
@@ -36,7 +38,8 @@ from mpcflow.io.pruning import Test, usable_tests
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 64 << 20
 # A row group can only be read from its start, and each visit decodes a page of every column.
-_SAMPLE_VISITS = 32
+_SAMPLE_VISITS = 16
+_SAMPLE_THREADS = 4
 _READ_PER_SAMPLED = 4
 
 
@@ -133,15 +136,17 @@ class ParquetReader(Reader):
             self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED)
             for block, share in shares.items()
         ]
-        cuts = [*(stretch.start for stretch in stretches), self.rows]
-        tables, chosen = [], [np.zeros(0, np.int64)]
-        read = _scan(stretches, cuts, schema)
-        for stretch, share, table in zip(stretches, shares.values(), read, strict=True):
-            among = spread(stretch.rows, share, seed + stretch.start)
-            tables.append(take(table, among))
-            chosen.append(stretch.start + among)
-        positions = np.concatenate(chosen) / max(1, self.rows)
-        return Sample(concat(tables, schema), positions, sum(each.rows for each in stretches))
+        chosen = [
+            spread(stretch.rows, share, seed + stretch.start)
+            for stretch, share in zip(stretches, shares.values(), strict=True)
+        ]
+        visited = list(zip(stretches, chosen, strict=True))
+        lots = partition_all(len(visited) // _SAMPLE_THREADS + 1, visited)
+        with ThreadPoolExecutor(_SAMPLE_THREADS) as pool:
+            tables = list(pool.map(partial(_pick, schema), lots))
+        places = np.concatenate([[], *(stretch.start + among for stretch, among in visited)])
+        rows_read = sum(stretch.rows for stretch in stretches)
+        return Sample(concat(tables, schema), places / max(1, self.rows), rows_read)
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         cuts, tests = bounds(self.rows, p, servers), usable_tests(conditions, self.schema)
@@ -211,6 +216,13 @@ def _plain_bytes(chunk: pq.ColumnChunkMetaData) -> float:
     typical = (len(stats.min_raw) + len(stats.max_raw)) / 2
     hinted = stats.num_values * typical + 4 * chunk.num_values
     return max(chunk.total_uncompressed_size, hinted if chunk.has_dictionary_page else 0)
+
+
+def _pick(schema: pa.Schema, visits: Sequence[tuple[_Stretch, np.ndarray]]) -> pa.Table:
+    """The chosen rows of each stretch."""
+    stretches, chosen = zip(*visits, strict=True)
+    cuts = [*(stretch.start for stretch in stretches), stretches[-1].start + stretches[-1].rows]
+    return concat(list(map(take, _scan(list(stretches), cuts, schema), chosen)), schema)
 
 
 def _scan(stretches: list[_Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:

@@ -16,6 +16,7 @@ FRAME = pd.DataFrame(
         "n": pd.array([2**62 + 1, None, 3, 4, 5], "Int64"),
         "s": pd.array(["a", None, "c", "d", "e"], "string"),
         "c": pd.Categorical(list("xyxyx")),
+        "month": pd.period_range("2024-01", periods=5, freq="M"),
         "t": pd.date_range("2024-01-01", periods=5, tz="Europe/Paris"),
     }
 )
@@ -74,7 +75,7 @@ def test_a_dask_frame_is_sampled_from_all_over():
     reader = reader_of(mf.from_dask(dd.from_pandas(pd.DataFrame({"n": range(1000)}), 5)))
     sample = reader.sample(["n"], 100, 0)
     assert np.array_equal(sample.table["n"].to_numpy() / 1000, sample.positions)
-    assert np.histogram(sample.positions, 5, (0, 1))[0].tolist() == [20] * 5
+    assert np.bincount(sample.table["n"].to_numpy() // 200).tolist() == [20] * 5
     assert reader.head(250)["n"].to_pylist() == list(range(250))
 
 
