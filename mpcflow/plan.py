@@ -28,7 +28,7 @@ from mpcflow.planning.budgeting import (
 )
 from mpcflow.planning.drafts import Draft, Planner, loads_by_round, source_bytes
 from mpcflow.planning.notes import inequality_notes, plan_notes
-from mpcflow.report.views import Figures, Report
+from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.run import KeptRun, Run, WrittenRun
 from mpcflow.runtime.collectors import Hold, Write, require_broadcast_fits, require_result_fits
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-class Plan(Figures):
+class Plan(View):
     """The rounds and stages of a flow, and their predicted loads. `Flow.plan` makes one."""
 
     def __init__(

@@ -1,6 +1,7 @@
 """What the tests share: running a flow with its prediction checked, and the oracle."""
 
 import math
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,21 @@ import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 PS = (1, 2, 7, 64)
+CLUSTER = {
+    "n_workers": 2,
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
+
+
+def wait_until(condition, seconds=60):
+    """Wait for something that another process does. The limit only keeps a test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
 
 
 def shared(name):

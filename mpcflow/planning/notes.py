@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from mpcflow.analysis.figures import Json
 from mpcflow.analysis.forecast import Load
 from mpcflow.compiler.program import Program
+from mpcflow.core.behaviour import Groups, Opaque
+from mpcflow.core.nodes import Map, Shuffle, upstream
 from mpcflow.planning.drafts import Draft
 from mpcflow.report.wording import count, counted, key_text
 
@@ -16,8 +18,8 @@ _OVERLOADED = 2  # times the mean
 def plan_notes(draft: Draft) -> Iterator[str]:
     """What holds for the plan and for its runs alike."""
     yield from _compiler_notes(draft.program)
-    for name, load in draft.forecast.stages.items():
-        yield from _key_notes(name, load, draft.p)
+    for stage in draft.program.outline.stages:
+        yield from _key_notes(stage, draft.forecast.stages[stage.name], draft.p)
 
 
 def _compiler_notes(program: Program) -> Iterator[str]:
@@ -28,7 +30,7 @@ def _compiler_notes(program: Program) -> Iterator[str]:
         yield f"A loop runs {how_many}{counted(loop.max_turns, 'turn')}; the first is predicted."
 
 
-def _key_notes(name: str, load: Load, p: int) -> Iterator[str]:
+def _key_notes(stage: Shuffle, load: Load, p: int) -> Iterator[str]:
     if load.rows is None:
         return
     if (
@@ -37,16 +39,23 @@ def _key_notes(name: str, load: Load, p: int) -> Iterator[str]:
         and (load.rows > 0).sum() <= load.distinct_keys
     ):
         yield (
-            f'Stage "{name}" has {counted(load.distinct_keys, "distinct key")}, so at most '
+            f'Stage "{stage.name}" has {counted(load.distinct_keys, "distinct key")}, so at most '
             f"{load.distinct_keys} of the {count(p)} servers get data."
         )
     placed = [heavy for heavy in load.heavy_keys if heavy.server is not None]
     top = max(placed, key=lambda heavy: heavy.rows, default=None)
-    if top is not None and top.rows > max(1, _OVERLOADED * load.rows.mean()):
+    # Behind a combiner a key has a row from each server, and a smaller p does bring that down.
+    least = max(p if _may_combine(stage) else 1, _OVERLOADED * load.rows.mean())
+    if top is not None and top.rows > least:
         yield (
-            f'In stage "{name}", no p brings L below the {counted(top.rows, "row")} of '
+            f'In stage "{stage.name}", no p brings L below the {counted(top.rows, "row")} of '
             f"{key_text(load.key_columns, top.key)}: they all go to one server."
         )
+
+
+def _may_combine(stage: Shuffle) -> bool:
+    maps = upstream([stage.data], lambda node: node.inputs if isinstance(node, Map) else ())
+    return any(isinstance(n, Map) and isinstance(n.kernel.behaviour, Groups | Opaque) for n in maps)
 
 
 def inequality_notes(figures: Json) -> Iterator[str]:

@@ -10,7 +10,7 @@ from mpcflow.report.html import notebook_html, plan_html, scaling_html
 from mpcflow.report.text import plan_text, scaling_text
 
 
-class Figures(ABC):
+class View(ABC):
     """Prints as text, and shows as a page in a notebook."""
 
     @abstractmethod
@@ -28,7 +28,7 @@ class Figures(ABC):
         return notebook_html(self.to_html())
 
 
-class Report(Figures):
+class Report(View):
     """The measured loads of a run, beside those that its plan predicted."""
 
     def __init__(self, figures: Callable[[], dict[str, Any]]) -> None:

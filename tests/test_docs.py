@@ -1,0 +1,66 @@
+"""The code in the manual runs, its links lead somewhere, and the reference is whole."""
+
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+import mpcflow
+import mpcflow.operators
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python_in(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", filter(python_in, PAGES), ids=lambda page: page.name)
+def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path):
+    (tmp_path / "page.py").write_text(python_in(page), "utf-8")
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def public_names():
+    for module in (mpcflow, mpcflow.operators):
+        for name in module.__all__:
+            yield name, (value := getattr(module, name))
+            if inspect.isclass(value):
+                for base in (each for each in value.__mro__ if "mpcflow" in each.__module__):
+                    members = vars(base).items()
+                    yield from (
+                        (n, getattr(value, n))
+                        for n, m in members
+                        if n[0] != "_" and hasattr(m, "__get__")
+                    )
+
+
+def test_every_public_name_has_a_docstring_and_a_place_in_the_reference():
+    reference = "".join(
+        (ROOT / "docs" / page).read_text("utf-8") for page in ("api.md", "expressions.md")
+    )
+    mentioned = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", reference))))
+    assert [name for name, _ in public_names() if name not in mentioned] == []
+    assert [name for name, value in public_names() if not inspect.getdoc(value)] == []
+
+
+def test_the_example_notebook_runs_and_shows_its_pages(tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / "tour.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    assert sum("<iframe" in each.get("text/html", "") for each in shown) == 3
