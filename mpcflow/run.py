@@ -94,9 +94,10 @@ class KeptRun(Run):
         return fetch_parts(executor, self._result.held)
 
     def to_dask(self) -> Any:
-        meta = to_pandas(empty(self._schema))
+        nothing = to_pandas(empty(self._schema))  # says so, if pandas is missing
         import dask.dataframe as dd
 
+        meta = dd.utils.clear_known_categories(nothing)
         held, layout, frames = self._result.held, self._result.site.layout, []
         for group, (output, stamp) in enumerate(zip(held.outputs, held.stamps, strict=True)):
             if not is_future(output):

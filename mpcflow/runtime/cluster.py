@@ -21,6 +21,7 @@ from distributed.system import MEMORY_LIMIT
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.version import VERSION
+from mpcflow.runtime.allocator import reusing_memory
 from mpcflow.runtime.executors import Executor, Key, Tick
 from mpcflow.runtime.feeds import Assignment
 from mpcflow.runtime.layout import Resources
@@ -49,7 +50,8 @@ class Sealed:
                 f"worker {worker.address} cannot load a function of the flow: {error}. Install "
                 "its module on the workers, or send it with client.upload_file()."
             ) from error
-        return pipeline(task, values, str(worker.name))
+        with reusing_memory():
+            return pipeline(task, values, str(worker.name))
 
 
 class Cluster(Executor):
