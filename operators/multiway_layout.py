@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,6 +11,7 @@ import pyarrow as pa
 
 from mpcflow.core.grouping import null_keys
 from mpcflow.core.hashing import hash_rows, servers_of
+from mpcflow.core.jit import compiled
 from mpcflow.core.routers import Router, Routes, Traits
 from mpcflow.core.server import Server, once, seed_of
 from mpcflow.core.word_table import WordTable
@@ -55,31 +55,36 @@ class Layout:
         return fits
 
     def route(
-        self, axes: Sequence[int], hashes: Hashes, turns: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`(rows, servers)` for an atom with these `axes`. `turns` numbers its rows."""
+        self, axes: Sequence[int], hashes: Hashes, count: int, turn: int = 0
+    ) -> tuple[np.ndarray | None, np.ndarray]:
+        """`(rows, servers)` for `count` rows of an atom with these `axes`.
+
+        The rows are None if each goes to one server. Dealing rows out begins at `turn`.
+        """
         ranks = self.ranks(axes[:-1], hashes)
         routes, first_server = [], 0
         for grid, shares in enumerate(self.grids):
-            rows = np.flatnonzero(self.rows_of(grid, ranks, len(turns))) if ranks else slice(None)
-            numbers = np.arange(len(turns))[rows]
-            corners = np.full(len(numbers), first_server, np.int32)
-            copies, stride = np.zeros(1, np.int32), 1
+            rows = np.flatnonzero(self.rows_of(grid, ranks, count)) if ranks else slice(None)
+            corners = np.zeros(len(rows) if isinstance(rows, np.ndarray) else count, np.int32)
+            copies, stride = np.array([first_server], np.int32), 1
             for axis, share in enumerate(shares):
                 if share == 1:
                     continue
                 if axis not in axes:
                     copies = np.add.outer(stride * np.arange(share, dtype=np.int32), copies).ravel()
                 elif axis == axes[-1]:
-                    corners += stride * (turns[rows] % share)
+                    corners += stride * ((turn + np.arange(len(corners))) % share)
                 elif axis in ranks and grid >> list(self.heavy).index(axis) & 1:
                     # Heavy values are too few for a hash to spread them evenly.
                     corners += stride * (ranks[axis][rows] % share)
                 else:
                     corners += stride * servers_of(hashes(axis)[rows], share)
                 stride *= share
-            routes.append((np.tile(numbers, len(copies)), np.add.outer(copies, corners).ravel()))
-            first_server += math.prod(shares)
+            if len(self.grids) == len(copies) == 1:
+                return None, corners
+            numbers, servers = _copied(corners, copies)
+            routes.append((rows[numbers] if isinstance(rows, np.ndarray) else numbers, servers))
+            first_server += stride
         if len(routes) == 1:
             return routes[0]
         return np.concatenate([r for r, _ in routes]), np.concatenate([s for _, s in routes])
@@ -98,6 +103,17 @@ class Layout:
         shares = table["share"].drop_null().to_numpy().reshape(-1, table["axis"][-1].as_py() + 1)
         heavy = {v: hashes[variables == v] for v in dict.fromkeys(variables.tolist())}
         return cls(heavy, [tuple(grid) for grid in shares.tolist()])
+
+
+@compiled
+def _copied(corners: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Row i goes to the server `corners[i]` plus each of `copies`."""
+    rows = np.empty((len(corners), len(copies)), np.int32)
+    servers = np.empty_like(rows)
+    for row, corner in enumerate(corners):
+        for i, copy in enumerate(copies):
+            rows[row, i], servers[row, i] = row, corner + copy
+    return rows.ravel(), servers.ravel()
 
 
 class HyperCube(Router):
@@ -119,12 +135,13 @@ class HyperCube(Router):
             return np.zeros(0, np.int32)
         layout = once(server, others[0], partial(self._layout, others[0]), "layout")
         hashes = cache(partial(hash_variable, self._query, part, server))
-        turns = np.arange(server.index, server.index + part.num_rows, dtype=np.int32)
-        rows, servers = layout.route(self._query.axes[self._atom], hashes, turns)
+        axes = self._query.axes[self._atom]
+        rows, servers = layout.route(axes, hashes, part.num_rows, server.index)
         nulls = null_keys(part.select(self.columns))
         if nulls.any():
+            rows = np.arange(part.num_rows) if rows is None else rows
             return rows[~nulls[rows]], servers[~nulls[rows]]
-        return rows, servers
+        return servers if rows is None else (rows, servers)
 
     def _layout(self, table: pa.Table) -> Layout:
         return Layout.from_table(table) if table.num_rows else Layout({}, [self._shares])

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.grouping import KeyIndex
 from mpcflow.core.kernel import Kernel, Needs, Part
+from mpcflow.core.key_buffers import integers, read_only
 from mpcflow.core.key_types import comparable
 from mpcflow.core.server import Server
 from mpcflow.core.tables import BATCH_ROWS, take
@@ -71,23 +73,23 @@ class _Tries:
     """
 
     def __init__(self, query: Query, tables: Sequence[pa.Table]) -> None:
-        coded = [_dense_codes(query, tables, variable) for variable in range(len(query.variables))]
+        coders = [_Coder(query, tables, variable) for variable in range(len(query.variables))]
         self._query = query
-        self._domains = np.array([domain for domain, _ in coded], np.int64)
+        self._domains = np.array([coder.domain for coder in coders], np.int64)
         self._order = _variable_order(query, self._domains)
         self._levels = [[v for v in self._order if v in held] for held in query.atoms]
         nodes = sum(len(q) * (t.num_rows + 1) for q, t in zip(query.atoms, tables, strict=True))
         if nodes >= _NO_NODE:
             raise MpcflowError(f"{nodes:,} keys are too many for one server's tries. Raise p.")
-        self._codes = _pooled(nodes + self._domains.sum() + len(coded))
+        self._codes = _pooled(nodes + self._domains.sum() + len(coders))
         self._first = _pooled(nodes)
         self.rows: list[np.ndarray] = []
         self._roots: list[tuple[int, int]] = []
         start = 0
-        for atom, (levels, table) in enumerate(zip(self._levels, tables, strict=True)):
+        for levels, table in zip(self._levels, tables, strict=True):
             keys = _pooled(len(levels), table.num_rows).view(np.int32)
             for level, variable in enumerate(levels):
-                keys[level] = coded[variable][1].pop(atom)
+                coders[variable].write(table, keys[level])
             domain = self._domains[levels].max(initial=0)
             rows = loops.sort_rows(keys, domain, _pooled(table.num_rows), _pooled(table.num_rows))
             end = loops.build_trie(keys, rows, start, self._codes, self._first)
@@ -144,21 +146,42 @@ def _pooled(*shape: int) -> np.ndarray:
     return np.ndarray(shape, np.uint32, pa.allocate_buffer(4 * math.prod(shape)))
 
 
-def _dense_codes(
-    query: Query, tables: Sequence[pa.Table], variable: int
-) -> tuple[int, dict[int, np.ndarray]]:
-    """How many values the variable has, and each atom's rows as their numbers, or -1 for none."""
-    columns = query.variables[variable]
-    smallest, *others = sorted(query.holders(variable), key=lambda atom: tables[atom].num_rows)
-    keys = tables[smallest].select(columns)
-    index = KeyIndex(keys)
-    codes = {smallest: index.codes}
-    for atom in others:
-        recast, probe = comparable(keys, tables[atom].select(columns))
+class _Coder:
+    """Numbers a variable's values from 0 to below `domain`, by its atom with the fewest rows."""
+
+    def __init__(self, query: Query, tables: Sequence[pa.Table], variable: int) -> None:
+        held = [tables[atom].select(query.variables[variable]) for atom in query.holders(variable)]
+        self._keys = min(held, key=len)
+        self._index: KeyIndex | None = None
+        if all(map(_is_one_integer, held)):
+            # Integers that lie close together need no index.
+            self._low, high = pc.min_max(self._keys.column(0)).as_py().values()
+            self.domain = high - self._low + 1
+            if self.domain <= self._keys.num_rows:
+                return
+        self._index = KeyIndex(self._keys)
+        self.domain = len(self._index.first)
+
+    def write(self, table: pa.Table, codes: np.ndarray) -> None:
+        """Give each row its value's number, or -1 if it is known to match nothing."""
+        probe = table.select(self._keys.column_names)
+        if self._index is None:
+            for chunk in filter(len, probe.column(0).chunks):
+                values = read_only(integers(chunk).view(np.int64))
+                loops.subtract(values, self._low, self._low + self.domain - 1, codes)
+                codes = codes[len(chunk) :]
+            return
+        keys, probe = comparable(self._keys, probe)
         # Equal values stay equal in another type, so a second index numbers them as the first.
-        finder = index if recast is keys else KeyIndex(recast)
-        codes[atom] = finder.find(probe, nulls_equal=False)
-    return len(index.first), codes
+        index = self._index if keys is self._keys else KeyIndex(keys)
+        codes[:] = index.find(probe, nulls_equal=False)
+
+
+def _is_one_integer(keys: pa.Table) -> bool:
+    column = keys.column(0)
+    return (
+        keys.num_columns == 1 and pa.types.is_signed_integer(column.type) and not column.null_count
+    )
 
 
 def _variable_order(query: Query, domains: np.ndarray) -> list[int]:

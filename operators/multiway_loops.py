@@ -30,6 +30,13 @@ _SEARCH_COST = 16
 
 
 @compiled
+def subtract(values: np.ndarray, low: int, high: int, codes: np.ndarray) -> None:
+    """Write each value less `low` to `codes`, or -1 if it is not from `low` to `high`."""
+    for i, value in enumerate(values):
+        codes[i] = value - low if low <= value <= high else -1
+
+
+@compiled
 def sort_rows(keys: np.ndarray, domain: int, rows: np.ndarray, spare: np.ndarray) -> np.ndarray:
     """The rows (columns of `keys`) with no negative code, in order: one counting sort a level.
 

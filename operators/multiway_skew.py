@@ -128,7 +128,7 @@ def _sampled_load(query: Query, samples: Sequence[_Sample], layout: Layout) -> f
     """The heaviest server's rows, found by routing the samples."""
     loads = np.zeros(sum(map(math.prod, layout.grids)))
     for axes, sample in zip(query.axes, samples, strict=True):
-        turns = np.arange(len(sample.weights), dtype=np.int32)
-        rows, servers = layout.route(axes, sample.hashes.__getitem__, turns)
-        loads += np.bincount(servers, sample.weights[rows], len(loads))
+        rows, servers = layout.route(axes, sample.hashes.__getitem__, len(sample.weights))
+        weights = sample.weights if rows is None else sample.weights[rows]
+        loads += np.bincount(servers, weights, len(loads))
     return float(loads.max())

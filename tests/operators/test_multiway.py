@@ -246,3 +246,11 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(mf.MpcflowError, match=message):
             mf.multiway_join(flows, **options).plan(4)
+
+
+@pytest.mark.parametrize("low", [-(2**63), -5, 2**63 - 11])
+def test_close_integers_match_no_far_ones(low):
+    close = pa.chunked_array([range(low, low + 5), [], range(low + 5, low + 10)], pa.int64())
+    far = [-(2**63), 2**63 - 1, low + 10, low + 2**32 * (1 if low < 0 else -1), low + 9] * 3
+    tables = [pa.table({"k": close}), pa.table({"k": far})]
+    assert_same_rows(joined(tables, "hypercube").collect(p=1), oracle(tables))
