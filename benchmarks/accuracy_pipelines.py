@@ -393,7 +393,7 @@ def function_explodes(data, calls):
 
 @pipeline
 def function_combines_a_source(data, calls):
-    return data.table(data.n, g=(200_000, 1.0)).map_partitions(count_by_g).shuffle("g")
+    return data.table(2 * data.n, g=(200_000, 1.0)).map_partitions(count_by_g).shuffle("g")
 
 
 @pipeline
@@ -423,6 +423,38 @@ def function_keeps_the_key(data, calls):
     return flow.join(data.dimension("k", data.n // 10, g=(999, 0)), "k", strategy="hash").shuffle(
         "g"
     )
+
+
+@pipeline
+def function_then_join(data, calls):
+    flow = data.table(data.n, j=(data.n // 10, 0.7), k=(data.n // 3, 0.8), v=(100, 0)).shuffle("j")
+    flow = flow.map_partitions(counted(keep_cheap, calls))
+    return flow.join(data.table(data.n // 2, k=(data.n // 3, 0), g=(999, 0.5)), "k").shuffle("g")
+
+
+@pipeline
+def function_behind_a_join(data, calls):
+    facts = data.table(data.n // 2, k=(data.n // 4, 0.9), v=(100, 0))
+    flow = facts.join(data.table(data.n // 2, k=(data.n // 4, 0), g=(999, 1.0)), "k")
+    return flow.map_partitions(counted(explode, calls)).shuffle("g")
+
+
+@pipeline
+def function_behind_an_aggregate(data, calls):
+    flow = data.table(data.n, k=(data.n, 0.5), g=(9, 0)).group_by("k").agg(v=COUNT, g=("g", "sum"))
+    return flow.map_partitions(counted(explode, calls)).shuffle("g")
+
+
+@pipeline
+def function_behind_a_sort(data, calls):
+    flow = data.table(data.n, g=(data.n // 5, 0.8), v=(100, 0)).sort("g")
+    return flow.map_partitions(counted(count_by_g, calls)).shuffle("g_count")
+
+
+@pipeline
+def function_for_each_group(data, calls):
+    flow = data.table(data.n // 5, k=(2000, 1.0), g=(5000, 0.5), v=(100, 0))
+    return flow.group_by("k").map_groups(count_by_g).shuffle("g")
 
 
 @pipeline

@@ -35,6 +35,7 @@ class _Trial:
     load: float
     mean: float
     output: Sketch
+    share: float  # (IN + OUT)/p
     risky: bool  # the samples are too small to rule out skew
 
     @property
@@ -44,12 +45,12 @@ class _Trial:
 
     @property
     def cost(self) -> float:
-        return self.load + max(0.0, self.excess - (_EVEN - 1) * self.output.spread.rows.mean())
+        return self.load + max(0.0, self.excess - (_EVEN - 1) * self.share)
 
     @property
     def is_even(self) -> bool:
         chance = 3 * math.sqrt(self.mean) + 3
-        allowed = (_EVEN - 1) * (self.mean + self.output.spread.rows.mean()) + chance
+        allowed = (_EVEN - 1) * self.share + chance
         return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
 
     def __str__(self) -> str:
@@ -67,7 +68,7 @@ def choose(
     first_even: bool,
 ) -> tuple[int, str] | None:
     """The index of the best candidate and why, or None if the samples cannot tell."""
-    trials = (_try(sketcher, strategy, root, set(inputs)) for strategy, root in candidates)
+    trials = (_try(sketcher, strategy, root, inputs) for strategy, root in candidates)
     return _first_even(trials, len(candidates) - 1) if first_even else _cheapest(trials)
 
 
@@ -94,7 +95,7 @@ def _cheapest(trials: Iterator[_Trial | None]) -> tuple[int, str] | None:
     return best, "; ".join(f"{trial.strategy}: {trial}" for trial in made)
 
 
-def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: set[Node]) -> _Trial | None:
+def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) -> _Trial | None:
     own = [
         n for n in upstream([root], lambda n: () if n in inputs else n.inputs) if n not in inputs
     ]
@@ -103,8 +104,8 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: set[Node]) -> _T
         before = max((rounds.get(parent, 0) for parent in node.inputs), default=0)
         rounds[node] = before + isinstance(node, Shuffle)
     stages = [node for node in own if isinstance(node, Shuffle) and not node.control]
-    sketcher.sketch(dict.fromkeys([*stages, root], ()))
-    if any(node not in sketcher.made for node in [*stages, root]):
+    sketcher.sketch(dict.fromkeys([*inputs, *stages, root], ()))
+    if any(node not in sketcher.made for node in [*inputs, *stages, root]):
         return None
     loads: dict[int, np.ndarray | float] = defaultdict(float)
     for stage in stages:
@@ -113,9 +114,9 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: set[Node]) -> _T
     mean = sum(float(np.mean(rows)) for rows in loads.values())
     output = sketcher.made[root]
     risky = any(sketcher.made[stage].doubt > _TOO_DOUBTFUL for stage in stages)
-    room = mean + output.spread.rows.mean()
-    risky = risky or any(_hidden_pairs(sketcher, node) > 2 * room for node in own)
-    return _Trial(strategy, load, mean, output, risky)
+    share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
+    risky = risky or any(_hidden_pairs(sketcher, node) > 2 * share for node in own)
+    return _Trial(strategy, load, mean, output, share, risky)
 
 
 def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:

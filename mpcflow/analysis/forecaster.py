@@ -10,22 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.analysis.facts import Facts, counted, facts_of
-from mpcflow.analysis.forecast import Forecast, HeavyKey, Load
-from mpcflow.analysis.heavy import described, heavy_rows
+from mpcflow.analysis.forecast import Forecast, Load
+from mpcflow.analysis.front import behaviour_of, is_function, stays
+from mpcflow.analysis.heavy import StageKeys, stage_keys
 from mpcflow.analysis.memo import Memo, feeds
-from mpcflow.analysis.reservoir import Draw, Finder
+from mpcflow.analysis.reservoir import Draw
 from mpcflow.analysis.scan import Count, varying
 from mpcflow.analysis.sketch import Grade, Sketch
 from mpcflow.analysis.sketcher import Evidence, Sketcher
 from mpcflow.analysis.widths import fixed_bytes, may_change_type, widths_of
 from mpcflow.core.behaviour import Filters, KeepsRows, Pairs, RowWise
-from mpcflow.core.grouping import factorize
-from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
+from mpcflow.core.nodes import Node, Shuffle, Source, upstream
 from mpcflow.core.reader import Reader
-from mpcflow.core.routers import Stay
 from mpcflow.core.schemas import schema_of, traits_of
 from mpcflow.core.sizes import fixed_width, row_bytes
-from mpcflow.core.tables import take
 
 
 class Forecaster:
@@ -49,14 +47,12 @@ class Forecaster:
         """Read what the mode allows, and predict."""
         if self._sketcher is not None:
             self._read(self._sketcher)
-        loads = {stage: self._load(stage) for stage in self._stages}
-        for stage, keys in self._keys().items():
-            loads[stage] = replace(loads[stage], **keys)
-        output = self._load(self._root)
-        if self._root in loads:
-            output = loads[self._root]
-        elif (sketch := self._sketch(self._root)) is not None and sketch.heavy[1]:
-            output = replace(output, key_columns=sketch.heavy[0], heavy_keys=sketch.heavy[1])
+        loads = self._with_keys({stage: self._load(stage) for stage in self._stages})
+        root = self._root
+        output = loads[root] if isinstance(root, Shuffle) and root in loads else self._load(root)
+        if (sketch := self._sketch(root)) is not None and sketch.heavy is not None:
+            heavy = sketch.heavy
+            output = replace(output, key_columns=heavy.columns, heavy_keys=heavy.keys)
         by_name = {stage.name: load for stage, load in loads.items()}
         return Forecast(by_name, output, *self._input(), self._step_rows())
 
@@ -77,11 +73,13 @@ class Forecaster:
     def _read(self, sketcher: Sketcher) -> None:
         """Count the front and draw the samples in one pass, then sketch the rest."""
         stages = [stage for stage in self._stages if self._needs_count(stage)]
-        nodes = [node for node in self._nodes if self._needs_total(node)]
+        sketcher.spared = spared = self._behind_a_last_function()
+        nodes = [node for node in self._nodes if node not in spared and self._needs_total(node)]
         # Stand-ins for the counts show which other figures will follow from them.
         self._rows = dict.fromkeys([*stages, *nodes], np.ones(self._p, np.int64))
         self._facts = Memo(self._facts_of)
-        wanted = {node: () for node in [*self._stages, self._root] if not self._facts(node).exact}
+        inexact = [node for node in [*self._stages, self._root] if not self._facts(node).exact]
+        wanted: dict[Node, Sequence[str]] = dict.fromkeys(inexact, ())
         wanted |= {stage: keys for stage in self._stages if (keys := self._key_columns(stage))}
         self._rows, self._facts = {}, Memo(self._facts_of)
         needed = sketcher.needs(wanted)
@@ -92,6 +90,15 @@ class Forecaster:
         self._rows |= {node: drawn[node].counts for node in nodes}
         self._facts = Memo(self._facts_of)
         sketcher.make(needed, {node: drawn[node] for node in samples})
+
+    def _behind_a_last_function(self) -> set[Node]:
+        """To run a function that feeds no stage on every server would be to run the flow."""
+        feeding = set(upstream(self._stages))
+        found: set[Node] = set()
+        for node in self._nodes:
+            if node not in feeding and (is_function(node) or found.intersection(node.inputs)):
+                found.add(node)
+        return found
 
     def _needs_count(self, stage: Shuffle) -> bool:
         place = self._evidence.place
@@ -105,13 +112,12 @@ class Forecaster:
             return False
         if isinstance(node, Source) and node.conditions:
             return False
-        filters = isinstance(node, Map) and isinstance(node.kernel.behaviour, Filters)
+        filters = isinstance(behaviour_of(node), Filters)
         matters = node is self._root or filters or isinstance(node, Source)
         return matters and self._evidence.place(node).front and not self._facts(node).exact
 
     def _key_columns(self, stage: Shuffle) -> tuple[str, ...]:
-        keys = traits_of(stage, self._p).keys
-        return keys if set(keys) <= set(schema_of(stage).names) else ()
+        return () if stage.control else traits_of(stage, self._p).keys
 
     def _load(self, node: Node) -> Load:
         facts, sketch = self._facts(node), self._sketch(node)
@@ -127,7 +133,7 @@ class Forecaster:
 
     def _from_metadata(self, node: Node, facts: Facts) -> Load:
         why = "no rows were read" if self._sketcher is None else self._sketcher.failed.get(node, "")
-        while isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise | KeepsRows):
+        while _keeps_count(node):
             node = node.inputs[0]
         traits = traits_of(node, self._p) if isinstance(node, Shuffle) else None
         if facts.total is not None and (isinstance(node, Source) or (traits and traits.even)):
@@ -164,48 +170,21 @@ class Forecaster:
         sums = np.bincount(sketch.servers, sizes, self._p)
         return np.full(self._p, sums[0]) if sketch.everywhere else sums, sized
 
-    def _keys(self) -> dict[Shuffle, dict[str, object]]:
-        """The fields about keys, for each stage that routes by some."""
-        fields: dict[Shuffle, dict[str, object]] = {}
-        to_count: dict[Shuffle, tuple[pa.Table, list[HeavyKey]]] = {}
-        joins = {n: m for m in self._nodes if _is_join(m) for n in m.inputs}
+    def _with_keys(self, loads: dict[Shuffle, Load]) -> dict[Shuffle, Load]:
+        """`loads` with their heavy keys, which are counted in full where the stage was."""
+        joins = [node for node in self._nodes if isinstance(behaviour_of(node), Pairs)]
+        outputs = {side: self._sketch(join) for join in joins for side in join.inputs}
+        found: dict[Shuffle, StageKeys] = {}
         for stage in self._stages:
             columns, sketch = self._key_columns(stage), self._sketch(stage)
-            if not columns or sketch is None:
-                continue
-            sketch = sketch.uncovered()
-            keys = sketch.table.select(columns)
-            rows = [*heavy_rows(sketch, columns), *self._heavy_in(joins.get(stage), keys)]
-            rows = np.array(rows, np.int64)
-            rows = rows[factorize(take(keys, rows))[1]] if len(rows) else rows
-            copies = traits_of(stage, self._p).copies or 1
-            heavy = [replace(k, rows=k.rows // copies) for k in described(sketch, columns, rows)]
-            exact = sketch.grade > Grade.ESTIMATE
-            distinct = len(factorize(keys)[1]) if exact else None
-            fields[stage] = {"key_columns": columns, "heavy_keys": heavy, "distinct_keys": distinct}
-            if heavy and not exact and stage in self._counts:
-                to_count[stage] = take(keys, rows), heavy
-        asks = [(stage.data, keys) for stage, (keys, _) in to_count.items()]
-        counts = self._evidence.scanner.count_keys(asks) if asks else []
-        for (stage, (_, heavy)), found in zip(to_count.items(), counts, strict=True):
-            heavy[:] = [replace(key, rows=int(n)) for key, n in zip(heavy, found, strict=True)]
-            if self._counts[stage].rows.sum() == found.sum():
-                fields[stage]["distinct_keys"] = len(heavy)
-        for each in fields.values():
-            each["heavy_keys"] = sorted(each["heavy_keys"], key=lambda key: -key.rows)
-        return fields
-
-    def _heavy_in(self, join: Node | None, keys: pa.Table) -> list[int]:
-        """Rows of `keys` that are heavy in the output of the join that they go to."""
-        sketch = None if join is None else self._sketch(join)
-        if sketch is None or not sketch.heavy[1] or len(sketch.heavy[0]) != keys.num_columns:
-            return []
-        try:
-            values = zip(*(key.key for key in sketch.heavy[1]), strict=True)
-            wanted = pa.table([pa.array(each) for each in values], names=keys.column_names)
-            return [row for row in Finder(keys)(wanted) if row >= 0]
-        except (pa.ArrowException, OverflowError):
-            return []
+            if columns and sketch is not None:
+                copies = traits_of(stage, self._p).copies or 1
+                found[stage] = stage_keys(sketch, columns, copies, outputs.get(stage))
+        sampled = [s for s, keys in found.items() if s in self._counts and keys.are_estimates]
+        asks = [(stage.data, found[stage].table) for stage in sampled]
+        for stage, rows in zip(sampled, self._evidence.scanner.count_keys(asks), strict=True):
+            found[stage] = found[stage].counted(rows, int(self._counts[stage].rows.sum()))
+        return loads | {stage: keys.added_to(loads[stage]) for stage, keys in found.items()}
 
     def _input(self) -> tuple[int | None, int | None]:
         sources: dict[Reader, list[Source]] = {}
@@ -219,7 +198,7 @@ class Forecaster:
             if count is None:
                 count = reader.estimated_rows
             widths = {
-                field.name: self._widths(node).get(field.name, fixed_width(field.type))
+                field.name: self._widths(node).get(field.name, fixed_width(field.type) or 0)
                 for node in nodes
                 for field in schema_of(node)
             }
@@ -260,11 +239,5 @@ def _whole(rows: np.ndarray) -> np.ndarray:
     return (floors + carried).astype(np.int64)
 
 
-def _is_join(node: Node) -> bool:
-    return isinstance(node, Map) and isinstance(node.kernel.behaviour, Pairs)
-
-
 def _keeps_count(node: Node) -> bool:
-    if isinstance(node, Shuffle):
-        return isinstance(node.router, Stay)
-    return isinstance(node, Map) and isinstance(node.kernel.behaviour, RowWise | KeepsRows)
+    return stays(node) or isinstance(behaviour_of(node), RowWise | KeepsRows)

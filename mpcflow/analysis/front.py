@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mpcflow.core.behaviour import Pairs, RowWise, Summarises
+from mpcflow.core.behaviour import Behaviour, Pairs, RowWise, Summarises
 from mpcflow.core.nodes import Map, Node, Shuffle, Source
 from mpcflow.core.reader import Reader
 from mpcflow.core.routers import Stay
 from mpcflow.core.schemas import traits_of
 
 # An input of up to this many rows is small: a user's function on it may be run in full.
-SMALL = 1 << 18
+SMALL = 1 << 20
 # One above this many is large: it is read a second time only where a sample will not do.
 LARGE = 1 << 23
 
@@ -74,3 +74,13 @@ def has_own_lineage(node: Node) -> bool:
 def stays(node: Node) -> bool:
     """Whether `node` is a stage that only carries rows over a round."""
     return isinstance(node, Shuffle) and isinstance(node.router, Stay)
+
+
+def is_function(node: Node) -> bool:
+    """Whether `node` runs a user's function."""
+    return isinstance(node, Map) and not node.kernel.trusted
+
+
+def behaviour_of(node: Node) -> Behaviour | None:
+    """The behaviour of the node's kernel, if it has one."""
+    return node.kernel.behaviour if isinstance(node, Map) else None

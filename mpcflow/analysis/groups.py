@@ -33,11 +33,11 @@ def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
     if all_there:
         weights, doubt = np.full(len(first), 1 / sketch.rate), 0.0
     else:
-        weights, doubt = _group_weights(sketch, codes, hits)
+        weights, doubt = group_weights(sketch, codes, hits)
         if sketch.spaced and behaviour.keys and is_sorted(sketch.table[behaviour.keys[0]]):
             # Short runs of one key fall between the sampled rows, and look like single rows.
             doubt += 1.5 * float(np.mean(hits == 1))
-    result = replace(sketch.select(()).pick(first, weights), hits=None, runs=False, heavy=((), ()))
+    result = replace(sketch.select(()).pick(first, weights), hits=None, runs=False, heavy=None)
     if set(step.wanted) <= set(behaviour.keys):
         result = replace(result, table=sketch.select(step.wanted).pick(first).table)
     else:
@@ -110,7 +110,8 @@ def _still_to_come(level: float, slope: float, rest: float) -> float:
     return stretch * (math.expm1(power) / power if power else 1)
 
 
-def _group_weights(sketch: Sketch, codes: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, float]:
+def group_weights(sketch: Sketch, codes: np.ndarray, hits: np.ndarray) -> tuple[np.ndarray, float]:
+    """How many true groups each sampled group stands for, and the doubt of that."""
     weights, rare = np.ones(len(hits)), hits == 1
     missed, error = unseen_groups(hits, sketch.rate)
     # Groups that just some of the called servers have may lie by a plan, as in a grid.

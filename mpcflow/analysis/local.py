@@ -11,10 +11,11 @@ from operator import add
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.needs import row_number
 from mpcflow.analysis.reservoir import only
 from mpcflow.analysis.sketch import SURE, Grade, Sketch, Unknown
 from mpcflow.analysis.spread import Spread
-from mpcflow.analysis.step import Step, row_number
+from mpcflow.analysis.step import Step
 from mpcflow.core.behaviour import AtMost, Summarises
 from mpcflow.core.tables import concat, take
 
@@ -34,7 +35,7 @@ def filtered(step: Step, sketch: Sketch) -> Sketch:
     number = row_number(step.node)
     numbered = sketch.table.append_column(number, pa.array(np.arange(len(sketch))))
     rows = step.once(numbered)[number].to_numpy()
-    kept = replace(sketch.acted_on().select(step.wanted).pick(rows), heavy=((), ()))
+    kept = replace(sketch.acted_on().select(step.wanted).pick(rows), heavy=None)
     return kept.recounted(sketch.spread)
 
 
@@ -56,8 +57,8 @@ def reordered(step: Step, sketch: Sketch, *others: Sketch) -> Sketch:
 
 
 def _borrowed(step: Step, sketch: Sketch, others: Sequence[Sketch]) -> pa.Table:
-    """Columns of other inputs, whose samples do not line up with this one, from any of their rows."""
-    columns = {}
+    """Columns of other inputs, from any of their rows: their samples do not line up."""
+    columns: dict[str, pa.ChunkedArray] = {}
     for other in others:
         if len(other) or not len(sketch):
             rows = take(other.table, step.rng.integers(max(1, len(other)), size=len(sketch)))
@@ -70,9 +71,11 @@ def _borrowed(step: Step, sketch: Sketch, others: Sequence[Sketch]) -> pa.Table:
 
 def at_most(step: Step, behaviour: AtMost, sketch: Sketch) -> Sketch:
     """Each server's first rows."""
-    if step.wanted and sketch.grade is Grade.LITERAL:
-        return step.on_each_server([sketch], Grade.LITERAL)
     most, before = float(behaviour.rows), sketch.spread
+    if sketch.grade is Grade.LITERAL and step.wanted:
+        return step.on_each_server([sketch], Grade.LITERAL)
+    if sketch.grade is Grade.LITERAL:
+        return _heads(sketch, most).recounted()
     spread = Spread(np.minimum(before.rows, most), min(before.low, most), min(before.high, most))
     even = sketch.on_every_server().even
     made = step.on_each_server([even], Grade.ESTIMATE) if step.wanted else _heads(even, most)
@@ -86,7 +89,7 @@ def at_most(step: Step, behaviour: AtMost, sketch: Sketch) -> Sketch:
         counted=sketch.counted,
         rate=1.0,
         doubt=min(sketch.doubt, 0.1) if surely_full else sketch.doubt,
-        heavy=((), ()),
+        heavy=None,
     )
 
 

@@ -82,8 +82,8 @@ def with_costly_keys(side: Side, other: Side) -> Side:
     codes, first = factorize(other.keys)
     degrees = np.bincount(codes, partners.weights)
     sure = np.bincount(codes) >= (1 if partners.rate >= 1 else 2 * _COMMON)
-    usual = max(np.median(degrees) if partners.rate >= 1 else 1, 1) * sketch.total / sketch.p
-    costly = first[sure & (degrees / sketch.rate > usual / 20) & (degrees > 8 * degrees.mean())]
+    matters = max(_WELL_KNOWN, sketch.rate * (sketch.total + partners.total) / sketch.p / 20)
+    costly = first[sure & (degrees >= matters)]
     return _completed(side, take(other.keys, costly), keep_rest=True) if len(costly) else side
 
 
@@ -93,7 +93,7 @@ def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
     wanted, held = comparable(keys, side.keys)
     index = KeyIndex(wanted)
     codes = index.find(held, nulls_equal=True)
-    known = np.bincount(codes + 1, minlength=len(index.first) + 1)[1:] >= _WELL_KNOWN
+    known = _well_known(side.sketch, codes, len(index.first))
     kept = side.sketch.pick(np.flatnonzero(np.append(known, keep_rest)[codes]))
     if known.all():
         return replace(side, sketch=kept)
@@ -102,6 +102,16 @@ def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
     rate = kept.rate if keep_rest else found.rate
     sketch = replace(both, spread=kept.spread, rate=rate, everywhere=kept.everywhere)
     return replace(side, sketch=sketch)
+
+
+def _well_known(sketch: Sketch, codes: np.ndarray, keys: int) -> np.ndarray:
+    """Which keys the sample has met often. Copies of one row do not count: they share a fold."""
+    known = np.bincount(codes + 1, minlength=keys + 1)[1:] >= _WELL_KNOWN
+    rows = np.flatnonzero(np.append(known, False)[codes])
+    met = np.zeros((np.count_nonzero(known), sketch.fold_count + 1), bool)
+    met[np.cumsum(known)[codes[rows]] - 1, sketch.folds[rows]] = True
+    known[known] = met.sum(axis=1) >= 0.85 * sketch.fold_count
+    return known
 
 
 def _placed_keys(side: Side, other: Side) -> tuple[pa.Table, pa.Table]:

@@ -5,8 +5,6 @@ It is called on a quarter of the servers at most: on the heaviest, and on a spre
 
 from __future__ import annotations
 
-import math
-import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -15,13 +13,14 @@ from operator import add
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.growth import grown, is_sample
 from mpcflow.analysis.reservoir import Draw, only
 from mpcflow.analysis.scan import Scanner, TooMuchWork
 from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch, Unknown, of_drawn, of_rows
 from mpcflow.analysis.spread import Spread
 from mpcflow.analysis.step import Step
 from mpcflow.core.nodes import Map
-from mpcflow.core.tables import concat, take
+from mpcflow.core.tables import concat
 from mpcflow.runtime.pipeline import run_kernel
 
 # The input rows that the calls of one kernel may be given, and the rows that one call may give.
@@ -29,8 +28,6 @@ _INPUT_ROWS = 1 << 21
 _OUTPUT_ROWS = 1 << 25
 # What the servers that are not called may hide.
 _SERVERS_DOUBT = 0.1
-# A sample of an earlier function's servers may leave out a whole kind of rows.
-_TWO_DEEP_DOUBT = math.log(4)
 
 
 def on_true_inputs(step: Step, inputs: Sequence[Sketch], scanner: Scanner) -> Sketch | None:
@@ -57,7 +54,7 @@ def on_true_inputs(step: Step, inputs: Sequence[Sketch], scanner: Scanner) -> Sk
 def on_sketches(step: Step, inputs: Sequence[Sketch]) -> Sketch:
     """From calls here. On a sample they are made at two sizes, to see how the output grows."""
     inputs = _on_common_servers([sketch.acted_on() for sketch in inputs])
-    sampled = any(map(_is_sample, inputs))
+    sampled = any(map(is_sample, inputs))
     literal = all(sketch.grade is Grade.LITERAL for sketch in inputs)
     weakest = max(inputs, key=lambda sketch: (sketch.doubt, -sketch.grade))
     few = (
@@ -73,14 +70,12 @@ def on_sketches(step: Step, inputs: Sequence[Sketch]) -> Sketch:
     calls -= 2 * halved
     cover = _within(covers[0], calls) if covers else _choose(sizes.rows, calls)
     servers = np.flatnonzero(cover.alone | cover.typical).astype(np.int32)
-    outputs = {server: _call(step, inputs, server) for server in servers}
+    outputs = {server: _call(step, inputs, server) for server in servers.tolist()}
     tables = list(outputs.values())
     table, rows = only(concat(tables, tables[0].schema), step.wanted), list(map(len, tables))
     sketch = of_rows(table, servers.repeat(rows), step.p, Grade.ESTIMATE)
     if sampled:
-        again = np.flatnonzero(cover.typical)[:halved]
-        halves = sum(_rows_from_halves(step, inputs, server) for server in again)
-        sketch = _grown(step, sketch, inputs, sum(len(outputs[server]) for server in again), halves)
+        sketch = grown(step, sketch, inputs, np.flatnonzero(cover.typical)[:halved].tolist())
     return _for_all_servers(step, sketch.doubted(weakest.doubt), cover, sizes)
 
 
@@ -104,19 +99,23 @@ def _choose(sizes: np.ndarray, count: int) -> Cover:
     alone[order[:heavy]] = True
     rest = order[heavy:]
     rest = rest[sizes[rest] > 0] if sizes[rest].any() else rest[:1]
-    picks = min(count - heavy, len(rest))
-    typical[rest[((np.arange(picks) + 0.5) * len(rest) / picks).astype(int)]] = True
+    # Among servers of about one size, spread the picks by number: their data may be in order.
+    classes = np.round(4 * np.log((sizes[rest] + 1) / (np.median(sizes[rest]) + 1)))
+    typical[_evenly(rest[np.lexsort((rest, classes))], count - heavy)] = True
     return Cover(alone, typical)
 
 
 def _within(cover: Cover, count: int) -> Cover:
     """At most `count` of the servers of `cover`."""
     alone = cover.alone & (np.cumsum(cover.alone) <= count // 2)
-    among = np.flatnonzero(cover.typical)
-    picks = min(count - int(alone.sum()), len(among))
     typical = np.zeros(len(alone), bool)
-    typical[among[((np.arange(picks) + 0.5) * len(among) / picks).astype(int)]] = True
+    typical[_evenly(np.flatnonzero(cover.typical), count - int(alone.sum()))] = True
     return Cover(alone, typical)
+
+
+def _evenly(servers: np.ndarray, most: int) -> np.ndarray:
+    picks = min(most, len(servers))
+    return servers[((np.arange(picks) + 0.5) * len(servers) / picks).astype(int)]
 
 
 def _for_all_servers(step: Step, sketch: Sketch, cover: Cover, sizes: Spread) -> Sketch:
@@ -134,30 +133,9 @@ def _on_common_servers(inputs: Sequence[Sketch]) -> list[Sketch]:
     return [sketch.levelled() if same and sketch.cover else sketch.even for sketch in inputs]
 
 
-def _is_sample(sketch: Sketch) -> bool:
-    return _share_held(sketch) <= 0.98
-
-
-def _share_held(sketch: Sketch) -> float:
-    """The sketch's rows for each true row."""
-    return min(1.0, 1 / sketch.weights.mean()) if len(sketch) else 1.0
-
-
 def _call(step: Step, inputs: Sequence[Sketch], server: int) -> pa.Table:
     tables = [sketch.part(server) for sketch in inputs]
     return run_kernel(step.bind(*tables), step.server(server), tables)
-
-
-def _rows_from_halves(step: Step, inputs: Sequence[Sketch], server: int) -> int:
-    """The rows that two calls give, each with half of the server's sampled rows."""
-    halves = []
-    for sketch in inputs:
-        part = sketch.part(server)
-        first = step.rng.permutation(len(part)) % 2 == 0
-        split = [take(part, np.flatnonzero(first == which)) for which in (True, False)]
-        halves.append(split if _is_sample(sketch) else [part, part])
-    calls = zip(*halves, strict=True)
-    return sum(len(run_kernel(step.bind(*tables), step.server(server), tables)) for tables in calls)
 
 
 def _from_few_calls(step: Step, inputs: Sequence[Sketch], grade: Grade) -> Sketch | None:
@@ -184,46 +162,3 @@ def _from_few_calls(step: Step, inputs: Sequence[Sketch], grade: Grade) -> Sketc
     return (
         made if certain else made.doubted(0.1, f'"{step.kernel.name}" was tried on a few servers')
     )
-
-
-def _grown(step: Step, sketch: Sketch, inputs: Sequence[Sketch], whole: int, halves: int) -> Sketch:
-    """The output for samples, weighted to that for all rows."""
-    rates = [_share_held(each) for each in inputs if _is_sample(each)]
-    factor, doubt = _growth(statistics.geometric_mean(rates), whole, halves, len(rates))
-    by_servers = any(each.by_servers for each in inputs)
-    if factor > 1.05:
-        sketch = replace(sketch.left_to_chance(step.rng), rate=1 / factor)
-    return replace(
-        sketch.doubted(math.hypot(doubt, _TWO_DEEP_DOUBT * by_servers)),
-        weights=sketch.weights * factor,
-        runs=any(each.runs for each in inputs),
-        by_servers=by_servers,
-    )
-
-
-def _growth(rate: float, whole: int, halves: int, inputs: int) -> tuple[float, float]:
-    """The factor from a sample's output to that of all rows, and its doubt.
-
-    The sample gave `whole` rows, and its two halves `halves` together: just as many if the
-    function takes rows one by one, more if it combines them, half as many if it pairs them.
-    """
-    doublings = -math.log2(rate)
-    if not whole or not halves:
-        return rate**-inputs, 0.7 * doublings
-    power, error = 1 + math.log2(whole / halves), 4 / math.sqrt(halves)
-    if whole == halves:
-        return 1 / rate, min(error, 1) * doublings / 2
-    if power <= 0.02:
-        return 1.0, 0.1
-    if power < 1 and inputs == 1:
-        most, least = rate**-power, _saturating(2**power, rate)
-        return math.sqrt(most * least), 0.15 + math.log(most / least) / 1.5 + 0.05 * doublings
-    if abs(power - round(power)) < error:
-        return rate ** -min(round(power), 3), 0.1 + min(error, 0.25) * doublings / 2
-    return rate ** -min(power, 3), 0.2 + 0.25 * doublings
-
-
-def _saturating(ratio: float, rate: float) -> float:
-    """How a count of equally likely keys grows, if its last doubling multiplied it by `ratio`."""
-    missing = (ratio - 1) ** 2
-    return (1 - missing ** (1 / rate)) / (1 - missing)

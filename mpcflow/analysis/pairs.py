@@ -30,15 +30,6 @@ _ENOUGH_OVERLAP = 500
 Origins = tuple[str | None, str | None]
 
 
-def needs_of(behaviour: Pairs, wanted: set[str]) -> list[set[str]]:
-    """The columns that each side's sketch must have."""
-    origins = [behaviour.columns[name] for name in wanted]
-    return [
-        {*on, *(name for origin in origins if (name := origin[side]) is not None)}
-        for side, on in enumerate((behaviour.left_on, behaviour.right_on))
-    ]
-
-
 def joined(step: Step, behaviour: Pairs, left: Side, right: Side) -> Sketch:
     """Rows of one side, weighted by their partners; or, for columns of both, some of the pairs."""
     sides = [left, right]
@@ -53,7 +44,8 @@ def joined(step: Step, behaviour: Pairs, left: Side, right: Side) -> Sketch:
         return pieces[0]
     tables = [piece.table for piece in pieces]
     both = together(concat(tables, tables[0].schema), pieces)
-    heavy = max((piece.heavy for piece in pieces), key=lambda h: h[1][0].rows if h[1] else 0)
+    found = [piece.heavy for piece in pieces if piece.heavy is not None]
+    heavy = max(found, key=lambda heavy: heavy.keys[0].rows, default=None)
     return replace(both, cover=pieces[0].cover, heavy=heavy)
 
 
@@ -144,7 +136,7 @@ class _Join:
             and mine.sketch.total + other.sketch.total > LARGE
             and len(mine.sketch) * other.sketch.rate > _ENOUGH_OVERLAP
             and not (self._gives[1 - side] or mine.origins & other.origins)
-            and not heavy_keys(mine.sketch, mine.on)
+            and heavy_keys(mine.sketch, mine.on) is None
         )
 
     def _weighted(self, side: int, factors: np.ndarray) -> Sketch:
@@ -160,8 +152,7 @@ class _Join:
             if found.partners.rate < 1 <= sketch.rate:
                 sketch = sketch.doubted(3 / np.sqrt(1 + len(np.unique(found.codes))))
         sketch = sketch.recounted(found.rows.spread)
-        on = self._sides[side].on
-        return replace(sketch, heavy=(on, heavy_keys(sketch, on)))
+        return replace(sketch, heavy=heavy_keys(sketch, self._sides[side].on))
 
     def _drawn(self, side: int, weighted: Sketch, rows: np.ndarray) -> Sketch:
         """At most a third of the pairs of `weighted`, which is those `rows` of the side."""

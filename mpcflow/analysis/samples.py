@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.front import LARGE
 from mpcflow.analysis.reservoir import blank
 from mpcflow.analysis.scan import Scanner, varying
 from mpcflow.analysis.sketch import FOLDS, Grade, Sketch, dealt, of_rows
@@ -65,10 +66,16 @@ class Samples:
             return seen
         key = reader, tuple(names)
         if key not in self._specimens:
-            sample = reader.sample(names, _SPECIMEN_ROWS, self._scanner.seed)
-            self._scanner.rows_read += sample.rows_read
-            self._specimens[key] = sample.table
+            self._specimens[key] = self._few_rows(reader, names)
         return self._specimens[key]
+
+    def _few_rows(self, reader: Reader, names: list[str]) -> pa.Table:
+        if reader.estimated_rows > LARGE:  # one place to read, not a few dozen
+            self._scanner.rows_read += _SPECIMEN_ROWS
+            return reader.head(_SPECIMEN_ROWS).select(names)
+        sample = reader.sample(names, _SPECIMEN_ROWS, self._scanner.seed)
+        self._scanner.rows_read += sample.rows_read
+        return sample.table
 
     def _sample(self, reader: Reader, step: Step) -> Sample:
         held = self._read.get(reader)

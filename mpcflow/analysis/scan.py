@@ -22,6 +22,7 @@ from mpcflow.core.routing import route
 from mpcflow.core.schemas import schema_of, traits_of
 from mpcflow.core.server import Server
 from mpcflow.core.sizes import fixed_width, row_bytes
+from mpcflow.runtime.failures import located
 from mpcflow.runtime.session import Session, Visit
 
 Visited = Iterator[tuple[Server, Sequence[Part]]]
@@ -75,6 +76,8 @@ class Scanner:
 
     def count_keys(self, keys: Sequence[tuple[Node, pa.Table]]) -> list[np.ndarray]:
         """For each node and table of distinct keys, the node's rows with each key."""
+        if not keys:
+            return []
         wanted: dict[Node, set[str]] = {}
         for node, table in keys:
             wanted.setdefault(node, set()).update(table.column_names)
@@ -188,7 +191,11 @@ class _Tally:
         if self.traits.to_all:
             sums += [[table.num_rows], [np.sum(sizes)]]
             return
-        rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
+        try:
+            rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
+        except Exception as error:
+            failure = located(error, f'stage "{self.name}"', server.index, self.step)
+            raise failure from failure.__cause__
         _count(read_only(servers), sums[0])
         if isinstance(sizes, np.ndarray):
             sent = sizes if rows is None else sizes[rows]

@@ -45,6 +45,19 @@ class Cover:
 
 
 @dataclass(frozen=True)
+class Heavy:
+    """The keys that matter, the heaviest first. `table` has their values."""
+
+    table: pa.Table
+    keys: Sequence[HeavyKey]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the key's columns."""
+        return tuple(self.table.column_names)
+
+
+@dataclass(frozen=True)
 class Sketch:
     """Row i of `table` lies on `servers[i]` and stands for `weights[i]` rows. Servers ascend.
 
@@ -71,7 +84,7 @@ class Sketch:
     spaced: bool = False  # neighbouring rows were seldom both taken
     blur: float = 0.0  # more doubt, if some values are acted on: they were made from too few rows
     hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
-    heavy: tuple[Sequence[str], Sequence[HeavyKey]] = ((), ())  # a join's keys with most output
+    heavy: Heavy | None = None  # a join's keys with the most output
 
     def __len__(self) -> int:
         return len(self.servers)

@@ -12,30 +12,39 @@ import pyarrow as pa
 
 from mpcflow.analysis import local, opaque
 from mpcflow.analysis.facts import Facts
-from mpcflow.analysis.front import LARGE, SMALL, Place, has_own_lineage, lineage_of, place_of, stays
+from mpcflow.analysis.front import (
+    LARGE,
+    Place,
+    behaviour_of,
+    has_own_lineage,
+    is_function,
+    lineage_of,
+    place_of,
+    stays,
+)
 from mpcflow.analysis.groups import grouped
 from mpcflow.analysis.matching import LookUp, Side
 from mpcflow.analysis.memo import Memo, feeds
-from mpcflow.analysis.pairs import joined, needs_of
+from mpcflow.analysis.needs import Needed, columns_read, in_order, united
+from mpcflow.analysis.pairs import joined
 from mpcflow.analysis.reservoir import Draw, Drawn
 from mpcflow.analysis.samples import Samples
 from mpcflow.analysis.scan import Scanner
 from mpcflow.analysis.sketch import CAP, Grade, Sketch, Unknown, of_drawn
 from mpcflow.analysis.spread import Spread
 from mpcflow.analysis.stages import inboxes
-from mpcflow.analysis.step import Step, narrowed
+from mpcflow.analysis.step import Step
 from mpcflow.core import behaviour as does
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
-from mpcflow.core.routers import reads
 from mpcflow.core.schemas import schema_of, traits_of
 
 # In "sample" mode, a source of up to this many rows is read whole.
 _WHOLE_SAMPLE = 100_000
+# The rows that the sketches of a long plan may have together.
+_ALL_SKETCHES = 1 << 25
 # An estimate that may be off by more than this factor is none.
 _HOPELESS = math.log(100)
-
-Needed = dict[Node, set[str]]
 
 
 @dataclass
@@ -64,6 +73,7 @@ class Sketcher:
         self._p, self._seed = evidence.scanner.p, evidence.scanner.seed
         self.made: dict[Node, Sketch] = {}
         self.failed: dict[Node, str] = {}
+        self.spared: Collection[Node] = ()  # not to be run in full, though they are in the front
 
     def sketch(self, wanted: Mapping[Node, Collection[str]]) -> None:
         """Put each wanted node in `made`, with at least those columns, or else in `failed`."""
@@ -76,7 +86,7 @@ class Sketcher:
         pending = [(node, set(columns)) for node, columns in wanted.items()]
         while pending:
             node, columns = pending.pop()
-            if _is_function(node) and not self._is_drawn(node):
+            if is_function(node) and not self._is_drawn(node):
                 columns = set(schema_of(node).names)
             held = needed[node] if node in needed else self._columns_made(node)
             if node not in self.failed and (held is None or not columns <= held):
@@ -87,14 +97,15 @@ class Sketcher:
     def draws(self, needed: Needed) -> dict[Node, Draw]:
         """The samples that the workers must draw for `make`."""
         nodes = [node for node in needed if self._is_drawn(node)]
-        return {node: self._draw(node, _in_order(node, needed[node])) for node in nodes}
+        most = max(CAP // 64, _ALL_SKETCHES // max(1, len(needed)))
+        return {node: self._draw(node, in_order(node, needed[node]), most) for node in nodes}
 
     def make(self, needed: Needed, drawn: Mapping[Node, Drawn]) -> None:
         """Sketch the needed nodes, inputs first."""
         for node in upstream(needed, lambda node: [n for n in feeds(node) if n in needed]):
             if (held := self._columns_made(node)) is not None and needed[node] <= held:
                 continue
-            step = Step(node, _in_order(node, needed[node]), self._p, self._seed)
+            step = Step(node, in_order(node, needed[node]), self._p, self._seed)
             try:
                 sketch = self._of_drawn(step, drawn[node]) if node in drawn else self._derive(step)
                 if sketch.doubt > _HOPELESS:
@@ -114,9 +125,9 @@ class Sketcher:
         sketch, scanned = self._evidence.kept.get(self._evidence.lineage(node), (None, False))
         if sketch is None or not has_own_lineage(node):
             return
-        called = _is_function(node) and not self._is_drawn(node)
+        called = is_function(node) and not self._is_drawn(node)
         if scanned or called or self._rougher is None or sketch.grade > Grade.ESTIMATE:
-            self.made[node] = sketch.select(_in_order(node, sketch.table.column_names))
+            self.made[node] = sketch.select(in_order(node, sketch.table.column_names))
 
     def _columns_made(self, node: Node) -> set[str] | None:
         if node not in self.made:
@@ -127,15 +138,15 @@ class Sketcher:
         """Whether the workers sample this node, so that its inputs are not sketched."""
         place = self._place(node)
         if self._rougher is None:
-            most = SMALL if self._evidence.may_scan else _WHOLE_SAMPLE
+            most = CAP if self._evidence.may_scan else _WHOLE_SAMPLE
             return isinstance(node, Source) and place.source_rows <= most
-        return place.front and not stays(node) and not (isinstance(node, Map) and place.copied)
+        copies = isinstance(node, Map) and place.copied
+        return place.front and not (stays(node) or copies or node in self.spared)
 
-    def _draw(self, node: Node, columns: Sequence[str]) -> Draw:
+    def _draw(self, node: Node, columns: Sequence[str], most: int) -> Draw:
         place, facts = self._place(node), self._facts(node)
-        cap = CAP if place.source_rows <= LARGE or place.statistic else CAP // 4
-        behaviour = node.kernel.behaviour if isinstance(node, Map) else None
-        by = behaviour.keys if isinstance(behaviour, does.Groups) else ()
+        cap = CAP if place.statistic else min(most, CAP if place.source_rows <= LARGE else CAP // 4)
+        behaviour, by = behaviour_of(node), _group_keys(node)
         # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
         rows = facts.most if facts.full and facts.most else place.source_rows / 32
         shrinks = by or place.statistic or isinstance(behaviour, does.AtMost | does.Summarises)
@@ -150,7 +161,7 @@ class Sketcher:
         if self._place(step.node).copied:
             spread = Spread.certain(np.full(self._p, drawn.counts[0]))
             return replace(sketch, everywhere=True, spread=spread)
-        return replace(sketch, whole=self._draw(step.node, step.wanted).by)
+        return replace(sketch, whole=_group_keys(step.node))
 
     def _asks(self, node: Node, wanted: set[str]) -> list[tuple[Node, set[str]]]:
         """The columns that the rule for `node` needs of each input."""
@@ -158,7 +169,7 @@ class Sketcher:
             return []
         if self._is_opaque(node) and (self._is_near(node) or self._is_large(node)):
             return [(parent, set()) for parent in feeds(node)]
-        return list(zip(feeds(node), _reads(node, wanted), strict=True))
+        return list(zip(feeds(node), columns_read(node, wanted), strict=True))
 
     def _inputs(self, asks: Iterable[tuple[Node, set[str]]]) -> list[Sketch]:
         inputs = []
@@ -166,7 +177,7 @@ class Sketcher:
             if parent in self.failed:
                 raise Unknown(self.failed[parent])
             sketch = _held_to(self._facts(parent), self.made[parent])
-            inputs.append(sketch.select(_in_order(parent, columns)))
+            inputs.append(sketch.select(in_order(parent, columns)))
         return inputs
 
     def _derive(self, step: Step) -> Sketch:
@@ -205,7 +216,10 @@ class Sketcher:
         return local.of_statistics(step, *inputs)
 
     def _side(self, node: Node, sketch: Sketch, on: tuple[str, ...]) -> Side:
-        return Side(sketch, on, self._place(node).readers, self._look_up(node, sketch))
+        rows = node
+        while isinstance(rows, Shuffle):
+            rows = rows.data
+        return Side(sketch, on, self._place(rows).readers, self._look_up(node, sketch))
 
     def _look_up(self, node: Node, sketch: Sketch) -> LookUp | None:
         """How to find all rows of `node` that have some keys, if a scan can."""
@@ -213,13 +227,13 @@ class Sketcher:
             node = node.data
         stage = node if isinstance(node, Shuffle) and not self._is_drawn(node) else None
         origin = node if stage is None else stage.data
-        if self._rougher is None or not self._place(origin).front or self._place(origin).copied:
+        if self._rougher is None or not self._is_drawn(origin) or self._place(origin).copied:
             return None
         wanted = [name for name in sketch.table.column_names if name]
 
         def look_up(keys: pa.Table) -> Sketch:
             asks = self._asks(node, set(wanted)) or [(node, set(wanted))]
-            draw = Draw(_in_order(origin, asks[0][1]), 2 * CAP, self._salt(node, 1), among=keys)
+            draw = Draw(in_order(origin, asks[0][1]), 2 * CAP, self._salt(node, 1), among=keys)
             step = Step(node, wanted, self._p, self._seed)
             found = of_drawn(self._scanner.survey([], {origin: draw})[1][origin], step.rng)
             return found if stage is None else inboxes(step, found, *self._inputs(asks[1:]))
@@ -239,26 +253,22 @@ class Sketcher:
             return False
         if not self._evidence.may_scan:
             return self._place(node).source_rows <= _WHOLE_SAMPLE
-        if self._rougher is None and self._place(node).source_rows > LARGE:
-            return False
         return self._place(node).source_rows <= LARGE or all(place.front for place in places)
 
     def _is_large(self, node: Node) -> bool:
         return self._rougher is not None and self._place(node).source_rows > LARGE
 
-    def _called(self, step: Step, inputs: list[Sketch]) -> Sketch:
+    def _called(self, step: Step, counts: list[Sketch]) -> Sketch:
+        """From true inputs if they can be had. Only otherwise are the inputs' values sketched."""
         node = step.node
-        sketch = opaque.on_true_inputs(step, inputs, self._scanner) if self._is_near(node) else None
-        if sketch is None:
-            asks = list(zip(feeds(node), _reads(node, set(step.wanted)), strict=True))
-            source = self._rougher if self._rougher and self._is_large(node) else self
-            source.sketch(_merged(asks))
-            inputs = [
-                _held_to(self._facts(n), s)
-                for n, s in zip(feeds(node), source._inputs(asks), strict=True)
-            ]
-            sketch = _guarded(partial(opaque.on_sketches, step, inputs), node, inputs)
-        return sketch
+        sketch = opaque.on_true_inputs(step, counts, self._scanner) if self._is_near(node) else None
+        if sketch is not None:
+            return sketch
+        asks = list(zip(feeds(node), columns_read(node, set(step.wanted)), strict=True))
+        source = self._rougher if self._rougher and self._is_large(node) else self
+        source.sketch(united(asks))
+        inputs = list(map(_held_to, map(self._facts, feeds(node)), source._inputs(asks)))
+        return _guarded(partial(opaque.on_sketches, step, inputs), node, inputs)
 
 
 def _guarded(rule: Callable[[], Sketch], node: Node, inputs: Sequence[Sketch]) -> Sketch:
@@ -269,25 +279,15 @@ def _guarded(rule: Callable[[], Sketch], node: Node, inputs: Sequence[Sketch]) -
         literal = all(sketch.grade is Grade.LITERAL for sketch in inputs)
         users_router = isinstance(node, Shuffle) and not traits_of(node, 1).trusted
         expected = isinstance(error, MpcflowError | pa.ArrowException) or users_router
-        if not expected or (literal and _is_function(node)):
+        if not expected or (literal and is_function(node)):
             raise
         raise Unknown(f"a try on a sample failed: {str(error).splitlines()[0]}") from None
 
 
-def _reads(node: Node, wanted: set[str]) -> list[set[str]]:
-    """The columns of each input that decide the wanted ones."""
-    if isinstance(node, Shuffle):
-        routed = reads(node.router, schema_of(node.data))
-        return [{*wanted, *routed}, *(set(schema_of(side).names) for side in node.sides)]
-    assert isinstance(node, Map)
-    behaviour = node.kernel.behaviour
-    if isinstance(behaviour, does.Pairs):
-        return needs_of(behaviour, wanted)
-    if not wanted and isinstance(
-        behaviour, does.RowWise | does.KeepsRows | does.AtMost | does.Concatenates
-    ):
-        return [set() for _ in node.inputs]
-    return [set(needs) for needs in narrowed(node, wanted)[1]]
+def _group_keys(node: Node) -> tuple[str, ...]:
+    """The keys to sample a combiner's output by, so that the groups in the sample are whole."""
+    behaviour = behaviour_of(node)
+    return behaviour.keys if isinstance(behaviour, does.Groups) else ()
 
 
 def _held_to(facts: Facts, sketch: Sketch) -> Sketch:
@@ -297,18 +297,3 @@ def _held_to(facts: Facts, sketch: Sketch) -> Sketch:
     if facts.full and facts.most and sketch.total and not sketch.counted:
         return replace(sketch, spread=sketch.spread * (facts.most / sketch.total))
     return sketch
-
-
-def _merged(asks: Iterable[tuple[Node, set[str]]]) -> Needed:
-    wanted: Needed = {}
-    for node, columns in asks:
-        wanted.setdefault(node, set()).update(columns)
-    return wanted
-
-
-def _in_order(node: Node, columns: Collection[str]) -> tuple[str, ...]:
-    return tuple(name for name in schema_of(node).names if name in columns)
-
-
-def _is_function(node: Node) -> bool:
-    return isinstance(node, Map) and not node.kernel.trusted

@@ -84,7 +84,9 @@ def _shrunk(seen: np.ndarray, noise: np.ndarray, shape: np.ndarray) -> np.ndarra
         return seen
     expected = shape[usual] * (seen[usual].sum() / shape[usual].sum())
     observed = ((seen[usual] - expected) ** 2).sum()
-    real = max(observed - noise[usual].sum(), min(observed, expected.sum()))
+    # What noise adds to the differences is itself a matter of luck.
+    explained = noise[usual].sum() + 1.5 * math.sqrt(2 * (noise[usual] ** 2).sum())
+    real = max(observed - explained, min(observed, expected.sum()))
     rows = seen.copy()
     rows[usual] = expected + (seen[usual] - expected) * math.sqrt(real / observed if real else 0)
     return rows

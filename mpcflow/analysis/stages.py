@@ -25,7 +25,7 @@ def inboxes(step: Step, sketch: Sketch, *sides: Sketch) -> Sketch:
     traits = traits_of(step.node, step.p)
     if traits.stays:
         return sketch.select(step.wanted)
-    sketch = replace(sketch.on_every_server(), heavy=((), ()))
+    sketch = replace(sketch.on_every_server(), heavy=None)
     if traits.to_all or traits.to_one is not None:
         return _in_one_place(step, traits, sketch.uncovered())
     if not traits.even:
@@ -56,7 +56,11 @@ def _sent(step: Step, traits: Traits, sketch: Sketch, sides: Sequence[Sketch]) -
         arrived = arrived.recounted()
         spread, slack = arrived.spread, 3 * np.sqrt(arrived.spread.high)
         return replace(arrived, spread=Spread(spread.rows, spread.low - slack, spread.high + slack))
-    return arrived.recounted()
+    arrived = arrived.recounted()
+    if traits.copies and arrived.total and not arrived.counted:
+        factor = sketch.total * traits.copies / arrived.total
+        return replace(arrived, spread=arrived.spread * factor)
+    return arrived
 
 
 def _routes(
@@ -65,13 +69,16 @@ def _routes(
     """Which of the sketch's rows go to which servers."""
     assert isinstance(step.node, Shuffle)
     at_once = traits.by_value and all(side.everywhere for side in sides)
-    senders = [0] if at_once else np.flatnonzero(np.diff(sketch.starts))
+    senders = [0] if at_once else np.flatnonzero(np.diff(sketch.starts)).tolist()
     rows, servers = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)]
     for sender in senders if len(sketch) else ():
         part = sketch.table if at_once else sketch.part(sender)
         others = [side.part(sender) for side in sides]
         sent, to = route(step.node.router, part, step.server(sender), others)
         sent = np.arange(part.num_rows) if sent is None else sent.astype(np.int64)
+        if np.any(sent[1:] < sent[:-1]):  # an inbox is in order of row
+            order = np.argsort(sent, stable=True)
+            sent, to = sent[order], to[order]
         rows.append(sent + sketch.starts[sender])
         servers.append(to)
     return np.concatenate(rows), np.concatenate(servers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.needs import narrowed
 from mpcflow.analysis.reservoir import only
 from mpcflow.analysis.sketch import CAP, Grade, Sketch, Unknown, of_rows
-from mpcflow.core.behaviour import Filters
-from mpcflow.core.kernel import Kernel, Needs
+from mpcflow.core.kernel import Kernel
 from mpcflow.core.nodes import Map, Node, Slot
-from mpcflow.core.schemas import schema_of
 from mpcflow.core.server import Server
-from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import concat, fresh_name
+from mpcflow.core.tables import concat
 from mpcflow.runtime.pipeline import run_kernel
 
 
@@ -86,22 +84,3 @@ class Step:
         """The sketch of a table that every server holds."""
         sketch = of_rows(only(table, self.wanted), np.zeros(len(table), np.int32), self.p, grade)
         return replace(sketch, everywhere=True).recounted()
-
-
-def narrowed(node: Map, wanted: Collection[str]) -> tuple[Kernel, Needs]:
-    """`Kernel.narrow`, also where only the number of rows is wanted."""
-    schema, inputs = schema_of(node), [schema_of(parent) for parent in node.inputs]
-    if isinstance(node.kernel.behaviour, Filters):
-        number = pa.field(row_number(node), pa.int64())
-        kernel, needs = node.kernel.narrow({*wanted, number.name}, inputs[0].append(number))
-        return kernel, [set(needs[0]) - {number.name}]
-    if wanted:
-        return node.kernel.narrow(frozenset(wanted), *inputs)
-    narrowest = sorted(schema, key=lambda field: fixed_width(field.type) is None)
-    options = [node.kernel.narrow({field.name}, *inputs) for field in narrowest[:8]]
-    return min(options, key=lambda option: sum(map(len, option[1])))
-
-
-def row_number(node: Node) -> str:
-    """The name of a column that shows which rows a filter has kept."""
-    return fresh_name("row", schema_of(node))

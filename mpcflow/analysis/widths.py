@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import pyarrow as pa
 
 from mpcflow.analysis.memo import feeds
+from mpcflow.analysis.needs import narrowed
 from mpcflow.analysis.scan import varying
-from mpcflow.analysis.step import narrowed
 from mpcflow.core.behaviour import Pairs
 from mpcflow.core.nodes import Map, Node, Source
 from mpcflow.core.schemas import schema_of
@@ -42,7 +42,7 @@ def _inherited(node: Node, name: str, inputs: tuple[Widths, ...]) -> float:
         return inputs[0][name]
     if isinstance(behaviour := node.kernel.behaviour, Pairs):
         origins = zip(inputs, behaviour.columns[name], strict=True)
-        return max((side[column] for side, column in origins if column in side), default=4.0)
+        return max(side.get(column or "", 4.0) for side, column in origins)
     if same := [side[name] for side in inputs if name in side]:
         return sum(same) / len(same)
     if not node.kernel.trusted:
