@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,7 @@ from mpcflow.operators.multiway_shares import Shares
 # A layout as rows: one for each heavy value, and one for each axis of each grid.
 LAYOUT = pa.schema({"axis": pa.int32(), "heavy": pa.uint64(), "share": pa.int32()})
 
+_Split = tuple[int, int, int]
 # The hash of each row's value of a variable.
 Hashes = Callable[[int], np.ndarray]
 
@@ -42,49 +44,58 @@ class Layout:
     heavy: Mapping[int, np.ndarray]
     grids: Sequence[Shares]
 
+    @cached_property
+    def _lookups(self) -> dict[int, WordTable]:
+        return {variable: WordTable(hashes) for variable, hashes in self.heavy.items()}
+
     def ranks(self, held: Sequence[int], hashes: Hashes) -> dict[int, np.ndarray]:
         """For an atom's variables that have heavy values, each row's place among them, or -1."""
-        return {v: WordTable(self.heavy[v]).find(hashes(v)) for v in held if v in self.heavy}
+        return {v: self._lookups[v].find(hashes(v)) for v in held if v in self.heavy}
 
-    def rows_of(self, grid: int, ranks: Mapping[int, np.ndarray], count: int) -> np.ndarray:
-        """Which of an atom's `count` rows can be part of the grid's results."""
-        fits = np.ones(count, bool)
+    def patterns(self, ranks: Mapping[int, np.ndarray], count: int) -> tuple[np.ndarray, int]:
+        """The bits that `count` rows of an atom settle, and a mask of those bits.
+
+        A row can be part of grid g's results just if g & mask is its pattern.
+        """
+        patterns, mask = np.zeros(count, np.uint8), 0
         for bit, variable in enumerate(self.heavy):
             if variable in ranks:
-                fits &= (ranks[variable] >= 0) == bool(grid >> bit & 1)
-        return fits
+                patterns |= (ranks[variable] >= 0).view(np.uint8) << bit
+                mask |= 1 << bit
+        return patterns, mask
 
     def route(
-        self, axes: Sequence[int], hashes: Hashes, count: int, turn: int = 0
+        self, axes: tuple[int, ...], hashes: Hashes, count: int, turn: int = 0
     ) -> tuple[np.ndarray | None, np.ndarray]:
         """`(rows, servers)` for `count` rows of an atom with these `axes`.
 
         The rows are None if each goes to one server. Dealing rows out begins at `turn`.
         """
         ranks = self.ranks(axes[:-1], hashes)
-        routes, first_server = [], 0
+        patterns, mask = self.patterns(ranks, count)
+        routes: list[tuple[np.ndarray, np.ndarray]] = []
+        first_server = 0
         for grid, shares in enumerate(self.grids):
-            rows = np.flatnonzero(self.rows_of(grid, ranks, count)) if ranks else slice(None)
-            corners = np.zeros(len(rows) if isinstance(rows, np.ndarray) else count, np.int32)
-            copies, stride = np.array([first_server], np.int32), 1
-            for axis, share in enumerate(shares):
-                if share == 1:
-                    continue
-                if axis not in axes:
-                    copies = np.add.outer(stride * np.arange(share, dtype=np.int32), copies).ravel()
-                elif axis == axes[-1]:
-                    corners += stride * ((turn + np.arange(len(corners))) % share)
+            splits, copies = _geometry(shares, axes)
+            rows = np.flatnonzero(patterns == grid & mask) if mask else None
+            chosen = slice(None) if rows is None else rows
+            corners = np.full(count if rows is None else len(rows), first_server, np.int32)
+            first_server += math.prod(shares)
+            if not len(corners) and routes:
+                continue
+            for axis, share, stride in splits:
+                if axis == axes[-1]:
+                    places = (turn + np.arange(len(corners))) % share
                 elif axis in ranks and grid >> list(self.heavy).index(axis) & 1:
-                    # Heavy values are too few for a hash to spread them evenly.
-                    corners += stride * (ranks[axis][rows] % share)
+                    places = ranks[axis][chosen] % share  # too few for a hash to spread evenly
                 else:
-                    corners += stride * servers_of(hashes(axis)[rows], share)
-                stride *= share
+                    places = servers_of(hashes(axis)[chosen], share)
+                places *= stride
+                corners += places
             if len(self.grids) == len(copies) == 1:
                 return None, corners
             numbers, servers = _copied(corners, copies)
-            routes.append((rows[numbers] if isinstance(rows, np.ndarray) else numbers, servers))
-            first_server += stride
+            routes.append((numbers if rows is None else rows[numbers], servers))
         if len(routes) == 1:
             return routes[0]
         return np.concatenate([r for r, _ in routes]), np.concatenate([s for _, s in routes])
@@ -103,6 +114,19 @@ class Layout:
         shares = table["share"].drop_null().to_numpy().reshape(-1, table["axis"][-1].as_py() + 1)
         heavy = {v: hashes[variables == v] for v in dict.fromkeys(variables.tolist())}
         return cls(heavy, [tuple(grid) for grid in shares.tolist()])
+
+
+@lru_cache(maxsize=1024)
+def _geometry(shares: Shares, axes: tuple[int, ...]) -> tuple[list[_Split], np.ndarray]:
+    """The (axis, share, stride) that split an atom, and how far its copies lie from the first."""
+    splits, copies, stride = [], np.zeros(1, np.int32), 1
+    for axis, share in enumerate(shares):
+        if axis not in axes:
+            copies = np.add.outer(stride * np.arange(share, dtype=np.int32), copies).ravel()
+        elif share > 1:
+            splits.append((axis, share, stride))
+        stride *= share
+    return splits, copies
 
 
 @compiled
@@ -126,7 +150,7 @@ class HyperCube(Router):
 
     def __init__(self, query: Query, atom: int, shares: Shares) -> None:
         self._query = query
-        self._atom = atom
+        self._axes = query.axes[atom]
         self._shares = shares
         self.columns = tuple(query.keys(atom))
 
@@ -135,8 +159,7 @@ class HyperCube(Router):
             return np.zeros(0, np.int32)
         layout = once(server, others[0], partial(self._layout, others[0]), "layout")
         hashes = cache(partial(hash_variable, self._query, part, server))
-        axes = self._query.axes[self._atom]
-        rows, servers = layout.route(axes, hashes, part.num_rows, server.index)
+        rows, servers = layout.route(self._axes, hashes, part.num_rows, server.index)
         nulls = null_keys(part.select(self.columns))
         if nulls.any():
             rows = np.arange(part.num_rows) if rows is None else rows

@@ -115,9 +115,10 @@ def _residual_layouts(
         tops = np.ones((*sizes.shape, len(query.variables) + len(samples)))
         for atom, (axes, sample) in enumerate(zip(query.axes, samples, strict=True)):
             ranks = apart.ranks(axes[:-1], sample.hashes.__getitem__)
+            patterns, mask = apart.patterns(ranks, len(sample.weights))
             codes = [np.unique(each, return_inverse=True)[1] for each in sample.hashes.values()]
             for grid in range(len(sizes)):
-                weights = sample.weights * apart.rows_of(grid, ranks, len(sample.weights))
+                weights = sample.weights * (patterns == grid & mask)
                 sizes[grid, atom] = weights.sum()
                 most = [np.bincount(each, weights, 1).max() for each in codes]
                 tops[grid, atom, axes] = np.array([*most, 0]) / max(sizes[grid, atom], 1)
