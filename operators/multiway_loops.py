@@ -26,7 +26,7 @@ NEXT, END = 3, 4  # the candidates that are yet to be bound
 DEPTH_COLUMNS = 5
 
 # What a search costs, in look-ups of a mark.
-_SEARCH_COST = 16
+_SEARCH_COST = 32
 
 
 @compiled
@@ -179,6 +179,30 @@ def walk(
                 low, high = out, keep(members[u(member)], low, high, out)
         depths[depth, NEXT], depths[depth, END] = low, high
 
+    def skip(depth: np.uint64) -> None:
+        """Pass over candidates for which two slots of the next variable have no value in common.
+
+        Most candidates of a cyclic query end so, and this loop is far tighter than binding them.
+        """
+        member = depths[depth + u(1), FIRST_MEMBER]
+        one, other = members[u(member)], members[u(member + 1)]
+        changing, steady = (one, other) if slots[one, MARKS] < 0 else (other, one)
+        if slots[changing, MARKS] < 0 <= slots[steady, MARKS]:
+            parent, low, at = changing - u(1), slots[steady, LOW], slots[steady, MARKS]
+            if slots[steady, MARKED] == low and slots[parent, MARKED] == slots[parent, LOW]:
+                size, above = slots[steady, HIGH] - low, slots[parent, MARKS]
+                i, last = depths[depth, NEXT], depths[depth, END] - 1
+                while i < last:
+                    node = marks[u(above + codes[u(i)])]
+                    child, end = u(first[u(node)]), u(first[u(node + 1)])
+                    if end - child <= u(size * _SEARCH_COST):
+                        while child < end and u(marks[u(at + codes[child])] - low) >= u(size):
+                            child += u(1)
+                    if child < end:
+                        break
+                    i += 1
+                depths[depth, NEXT] = i
+
     def bind(depth: np.uint64) -> None:
         """Take the next candidate: each trie that holds the variable goes down a level."""
         code = codes[u(depths[depth, NEXT])]
@@ -202,6 +226,8 @@ def walk(
                     break
                 depth -= 1
                 continue
+            if depth < len(depths) - 1:
+                skip(u(depth))
             bind(u(depth))
         if depth < len(depths) - 1:
             depth += 1
