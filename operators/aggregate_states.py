@@ -199,6 +199,8 @@ def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
 def _add_up(values: np.ndarray, groups: Grouping) -> np.ndarray:
     totals = np.zeros(len(groups), values.dtype)
     with np.errstate(all="ignore"):
+        if len(groups) == 1:
+            return totals + values.sum()
         np.add.at(totals, groups.codes, values)
     return totals
 

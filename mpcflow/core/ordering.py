@@ -15,7 +15,7 @@ from mpcflow.core.errors import MpcflowError, column_names, require_choice
 from mpcflow.core.key_buffers import flat, integers
 from mpcflow.core.key_types import comparable
 from mpcflow.core.ordering_levels import Level, Words, value_levels
-from mpcflow.core.tables import take
+from mpcflow.core.permuting import inverse, permute
 
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -67,7 +67,9 @@ def sort_indices(table: pa.Table, order: Order) -> np.ndarray:
 
 def sorted_rows(table: pa.Table, order: Order) -> pa.Table:
     """The rows in order. Ties keep the order that they had."""
-    return table if table.num_rows < 2 else take(table, sort_indices(table, order))
+    if table.num_rows < 2:
+        return table
+    return permute(table, inverse(sort_indices(table, order)), [0, table.num_rows])[0]
 
 
 def intervals(table: pa.Table, splitters: pa.Table, order: Order) -> np.ndarray:

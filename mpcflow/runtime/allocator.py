@@ -24,7 +24,9 @@ class _Thresholds:
     def __init__(self) -> None:
         given = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
         ours_to_tune = given.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ
-        self._libc = ctypes.CDLL(None) if ours_to_tune and platform.libc_ver()[0] == "glibc" else None
+        self._libc = (
+            ctypes.CDLL(None) if ours_to_tune and platform.libc_ver()[0] == "glibc" else None
+        )
         self._idle_trim = int(given) if ours_to_tune else 0
         self._lock = threading.Lock()
         self._running = 0

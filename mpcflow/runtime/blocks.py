@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+_PLAIN = (pa.string(), pa.binary())
+
 
 class Tables:
     """A list of tables that Dask can weigh, spill and send.
 
-    Pickling an Arrow slice copies all of its parent, so these go through Arrow's own format.
+    Pickling an Arrow slice copies all of its parent, so slices go through Arrow's own format.
     """
 
     def __init__(self, tables: Sequence[pa.Table]) -> None:
@@ -32,8 +34,8 @@ class Tables:
         return self._bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        streams = {key: _write(table) for key, table in self._distinct().items()}
-        return _read_tables, (streams, [id(table) for table in self.tables])
+        packed = {key: _pack(table) for key, table in self._distinct().items()}
+        return _unpack_all, (packed, [id(table) for table in self.tables])
 
 
 def _held_bytes(table: pa.Table) -> int:
@@ -41,6 +43,16 @@ def _held_bytes(table: pa.Table) -> int:
         return table.nbytes
     except pa.ArrowException:  # Arrow cannot weigh a slice of every type
         return table.get_total_buffer_size()
+
+
+def _pack(table: pa.Table) -> pa.Table | pa.Buffer:
+    """The table itself, which pickles with no copy, if its buffers hold little but its rows."""
+    plain = all(
+        pa.types.is_primitive(kind) or kind in _PLAIN or pa.types.is_decimal(kind)
+        for kind in table.schema.types
+    )
+    spare = sum(c.get_total_buffer_size() for column in table.columns for c in column.chunks) / 1.1
+    return table if plain and spare <= _held_bytes(table) else _write(table)
 
 
 def _write(table: pa.Table) -> pa.Buffer:
@@ -57,15 +69,21 @@ def _write(table: pa.Table) -> pa.Buffer:
     return buffer
 
 
-def _read_tables(streams: dict[int, pa.Buffer], order: list[int]) -> Tables:
-    tables = {key: _read(stream) for key, stream in streams.items()}
+def _unpack_all(packed: dict[int, pa.Table | pa.Buffer], order: list[int]) -> Tables:
+    tables = {key: _unpack(each) for key, each in packed.items()}
     return Tables([tables[key] for key in order])
 
 
-def _read(buffer: pa.Buffer) -> pa.Table:
-    if buffer.address % 8:  # compiled loops need aligned values
-        buffer = pa.py_buffer(np.frombuffer(buffer, np.uint8).copy())
-    return pa.ipc.open_stream(buffer, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+def _unpack(packed: pa.Table | pa.Buffer) -> pa.Table:
+    """The table, copied if the network left it unaligned: compiled loops need aligned values."""
+    if isinstance(packed, pa.Table):
+        buffers = (b for column in packed.columns for c in column.chunks for b in c.buffers())
+        if not any(buffer.address % 8 for buffer in buffers if buffer):
+            return packed
+        packed = _write(packed)
+    elif packed.address % 8:
+        packed = pa.py_buffer(np.frombuffer(packed, np.uint8).copy())
+    return pa.ipc.open_stream(packed, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.jit import compiled
+from mpcflow.core.key_buffers import read_only
+from mpcflow.core.permuting import permute
 from mpcflow.core.tables import concat, take
 from mpcflow.runtime.blocks import Outbox, Parcel, Tables
 
@@ -52,13 +55,19 @@ class Scatter:
             return
         table = concat(self._tables, self._tables[0].schema)
         servers = np.concatenate(self._servers) if len(self._servers) > 1 else self._servers[0]
-        order, starts = _by_server(np.ascontiguousarray(servers), int(self._bounds[-1]))
-        if any(rows is not None for rows in self._rows):
-            order = self._chosen_rows()[order]
+        places, starts = _by_server(read_only(np.ascontiguousarray(servers)), int(self._bounds[-1]))
         edges = starts[self._bounds]
-        for group in np.flatnonzero(np.diff(edges)).tolist():
+        groups = np.flatnonzero(np.diff(edges)).tolist()
+        cuts = [*edges[groups].tolist(), len(places)]
+        if all(rows is None for rows in self._rows):
+            blocks = permute(table, places, cuts)
+        else:
+            order = np.empty(len(places), np.int64)
+            order[places] = self._chosen_rows()
+            blocks = [take(table, order[start:end]) for start, end in pairwise(cuts)]
+        for group, block in zip(groups, blocks, strict=True):
             first, last = self._bounds[group : group + 2]
-            self._blocks[group].append(take(table, order[edges[group] : edges[group + 1]]))
+            self._blocks[group].append(block)
             self._starts[group].append(starts[first : last + 1] - starts[first])
         self._tables, self._rows, self._servers, self._waiting = [], [], [], 0
 
@@ -74,14 +83,14 @@ class Scatter:
 
 @compiled
 def _by_server(servers: np.ndarray, p: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: the order, and where each server's rows start in it."""
+    """A stable counting sort: each row's place, and where each server's rows start."""
     starts = np.zeros(p + 1, np.int64)
-    for server in servers:
-        starts[server + 1] += 1
+    places = np.empty(len(servers), np.uint32)
+    for row in range(len(servers)):
+        count = np.uint32(servers[row] + 1)
+        places[row] = starts[count]
+        starts[count] += 1
     starts = np.cumsum(starts)
-    free = starts[:-1].copy()
-    order = np.empty(len(servers), np.int64)
-    for row, server in enumerate(servers):
-        order[free[server]] = row
-        free[server] += 1
-    return order, starts
+    for row in range(len(servers)):
+        places[row] += starts[np.uint32(servers[row])]
+    return places, starts

@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -22,7 +23,12 @@ P = 12
 @pytest.fixture(scope="module")
 def fragile():
     options = CLUSTER | {"scheduler_kwargs": {"dashboard": False, "allowed_failures": 100}}
-    with LocalCluster(**options) as workers, Client(workers, set_as_default=False) as client:
+    with (
+        # Or the cluster gives up on a worker that happens to be down again 15 s after a kill.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(**options) as workers,
+        Client(workers, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -146,7 +152,7 @@ def test_a_function_that_is_not_deterministic_gives_an_error_on_a_retry(
     holder = next(address for address, keys in client.has_what().items() if keys)
     os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
     wait_until(lambda: holder not in client.nthreads())
-    for use in (run.to_arrow, lambda: run.flow.collect(client=client)):
+    for use in (run.to_arrow, lambda: run.flow.collect(p=P, client=client)):
         with pytest.raises(mf.MpcflowError, match="not deterministic"):
             use()
 
