@@ -55,6 +55,7 @@ class Match:
     likely: np.ndarray
     scale: np.ndarray | float = 1.0
     doubt: float = 0.0
+    guessed: bool = False
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -81,7 +82,7 @@ def with_costly_keys(side: Side, other: Side) -> Side:
         return side
     codes, first = factorize(other.keys)
     degrees = np.bincount(codes, partners.weights)
-    sure = np.bincount(codes) >= (1 if partners.rate >= 1 else 2 * _COMMON)
+    sure = partners.rate >= 1 or _met(partners, codes, len(first), 2 * _COMMON)
     matters = max(_WELL_KNOWN, sketch.rate * (sketch.total + partners.total) / sketch.p / 20)
     costly = first[sure & (degrees >= matters)]
     return _completed(side, take(other.keys, costly), keep_rest=True) if len(costly) else side
@@ -93,7 +94,7 @@ def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
     wanted, held = comparable(keys, side.keys)
     index = KeyIndex(wanted)
     codes = index.find(held, nulls_equal=True)
-    known = _well_known(side.sketch, codes, len(index.first))
+    known = _met(side.sketch, codes, len(index.first), _WELL_KNOWN)
     kept = side.sketch.pick(np.flatnonzero(np.append(known, keep_rest)[codes]))
     if known.all():
         return replace(side, sketch=kept)
@@ -104,14 +105,14 @@ def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
     return replace(side, sketch=sketch)
 
 
-def _well_known(sketch: Sketch, codes: np.ndarray, keys: int) -> np.ndarray:
-    """Which keys the sample has met often. Copies of one row do not count: they share a fold."""
-    known = np.bincount(codes + 1, minlength=keys + 1)[1:] >= _WELL_KNOWN
-    rows = np.flatnonzero(np.append(known, False)[codes])
-    met = np.zeros((np.count_nonzero(known), sketch.fold_count + 1), bool)
-    met[np.cumsum(known)[codes[rows]] - 1, sketch.folds[rows]] = True
-    known[known] = met.sum(axis=1) >= 0.85 * sketch.fold_count
-    return known
+def _met(sketch: Sketch, codes: np.ndarray, keys: int, times: int) -> np.ndarray:
+    """Which keys the sample has met so many times. Copies of one row, in one fold, are not."""
+    often = np.bincount(codes + 1, minlength=keys + 1)[1:] >= times
+    rows = np.flatnonzero(np.append(often, False)[codes])
+    folds = np.zeros((np.count_nonzero(often), sketch.fold_count + 1), bool)
+    folds[np.cumsum(often)[codes[rows]] - 1, sketch.folds[rows]] = True
+    often[often] = folds.sum(axis=1) >= min(times, sketch.fold_count) / 2
+    return often
 
 
 def _placed_keys(side: Side, other: Side) -> tuple[pa.Table, pa.Table]:
@@ -165,7 +166,7 @@ def _guessed(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generato
     codes[strays] = rng.choice(rare_groups, len(all_hits))[my_codes[strays]]
     scale = np.where(rare, average / np.append(weights, 1)[codes], 1)
     likely = np.where(rare, min(1, average / degree), seen.likely)
-    guess = Match(mine, theirs, seen.groups, codes, likely, scale)
+    guess = Match(mine, theirs, seen.groups, codes, likely, scale, guessed=True)
     pairs = guess.degrees * mine.weights
     # A heavy key has its own partners, not the average, and one server feels the difference.
     largest = np.bincount(my_codes[rare], pairs[rare]).max() / max(pairs.sum() / mine.p, 1)

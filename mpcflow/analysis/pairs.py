@@ -25,6 +25,8 @@ _KEEPS_UNMATCHED = {"left": [LEFT], "anti": [LEFT], "right": [RIGHT], "outer": [
 # So few pairs are all drawn, as they are to find a schema.
 _FEW_PAIRS = 1000
 _ENOUGH_OVERLAP = 500
+# The blur of columns that come from any row of the other side, not from the partner.
+_STRANGERS = 0.3
 
 # The column of each side that an output column comes from.
 Origins = tuple[str | None, str | None]
@@ -135,7 +137,7 @@ class _Join:
             self._behaviour.how == "inner"
             and mine.sketch.total + other.sketch.total > LARGE
             and len(mine.sketch) * other.sketch.rate > _ENOUGH_OVERLAP
-            and not (self._gives[1 - side] or mine.origins & other.origins)
+            and not mine.origins & other.origins
             and heavy_keys(mine.sketch, mine.on) is None
         )
 
@@ -170,10 +172,11 @@ class _Join:
         weights = weighted.weights[owners] * parts / share
         exact = weighted.grade > Grade.ESTIMATE and share >= 1
         drawn = weighted.pick(owners, np.round(weights) if exact else weights)
+        blur = max(drawn.blur, found.partners.blur, _STRANGERS * found.guessed)
         tables = {side: drawn.table, 1 - side: take(found.partners.table, partners)}
         drawn = replace(
             drawn,
-            blur=max(drawn.blur, found.partners.blur),
+            blur=blur,
             table=self._columns(tables, self._paired),
         )
         if weighted.rate < 1 and len(pairs) > 1.2 * len(np.unique(owners)):
