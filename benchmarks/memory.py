@@ -48,7 +48,11 @@ def join(folder: Path, facts: int, keys: int) -> bool:
     joined = mf.read_parquet(folder / "facts").join(mf.read_parquet(folder / "keys"), "k")
     sums = {name: (name, "sum") for name in joined.schema.names[1:]}
     (row,) = joined.agg(n=("*", "count"), **sums).collect().to_pylist()
-    return [row["n"], row["v0"], row["v0_right"]] == [facts, payload_sum(facts), 4 * payload_sum(keys)]
+    return [row["n"], row["v0"], row["v0_right"]] == [
+        facts,
+        payload_sum(facts),
+        4 * payload_sum(keys),
+    ]
 
 
 def sort(folder: Path, facts: int, keys: int) -> bool:
@@ -76,11 +80,17 @@ def explode(folder: Path, facts: int, keys: int) -> bool:
 
 def watched(job: Callable[[], bool], pids: list[int]) -> tuple[bool, float, list[int]]:
     """Whether the job's answer was right, its seconds, and each process's peak resident memory."""
-    processes, peaks, done = [psutil.Process(pid) for pid in pids], [0] * len(pids), threading.Event()
+    processes, peaks, done = (
+        [psutil.Process(pid) for pid in pids],
+        [0] * len(pids),
+        threading.Event(),
+    )
 
     def watch() -> None:
         while not done.wait(0.1) and all(process.is_running() for process in processes):
-            peaks[:] = [max(most, p.memory_info().rss) for most, p in zip(peaks, processes, strict=True)]
+            peaks[:] = [
+                max(most, p.memory_info().rss) for most, p in zip(peaks, processes, strict=True)
+            ]
 
     threading.Thread(target=watch, daemon=True).start()
     started = time.perf_counter()
@@ -99,7 +109,9 @@ def measure(client: Any, gigabytes: float, jobs: list[Any], show: bool) -> dict[
         write(folder / "keys", keys, keys)
         for job in jobs:
             workers = sorted(client.run(os.getpid).values())
-            right, took, peaks = watched(lambda job=job: job(folder, 4 * keys, keys), [os.getpid(), *workers])
+            right, took, peaks = watched(
+                lambda job=job: job(folder, 4 * keys, keys), [os.getpid(), *workers]
+            )
             if not right or sorted(client.run(os.getpid).values()) != workers:
                 sys.exit(f"{job.__name__}: {'a worker restarted' if right else 'wrong answer'}")
             seconds[job.__name__] = took

@@ -1,6 +1,6 @@
 """The fixed costs: many servers, tiny flows, importing, compiling, and the size of graphs.
 
-    python -m benchmarks.overheads
+python -m benchmarks.overheads
 """
 
 import os
@@ -38,7 +38,9 @@ def compare(what: str, first: float, against: str, second: float) -> None:
 
 
 def python(code: str, **environment: str) -> Callable[[], object]:
-    return lambda: subprocess.run([sys.executable, "-c", code], env=os.environ | environment, check=True)
+    return lambda: subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, check=True
+    )
 
 
 def three_rounds() -> tuple[Callable[[], object], Callable[[], object]]:
@@ -73,7 +75,10 @@ def graph_sizes(client: Any) -> None:
         plan = mf.range(64 * groups).shuffle("id").plan(groups, predict="metadata")
         before, started = tasks_done(), time.process_time()
         plan.run()
-        print(f"| {groups} | {tasks_done() - before} | {time.process_time() - started:.2f} |", flush=True)
+        print(
+            f"| {groups} | {tasks_done() - before} | {time.process_time() - started:.2f} |",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -87,7 +92,9 @@ def main() -> None:
         process, started = python(code, NUMBA_CACHE_DIR=cache), time.perf_counter()
         process()
         first = time.perf_counter() - started
-        compare("a new process's join and sort", *medians(process, runs=3), "the machine's first", first)
+        compare(
+            "a new process's join and sort", *medians(process, runs=3), "the machine's first", first
+        )
 
     with closing(Mpcflow()) as engine:
         ours, theirs = medians(*three_rounds(), runs=9)

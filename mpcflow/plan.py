@@ -6,6 +6,7 @@ import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpcflow.analysis.figures import Json, figures
@@ -31,12 +32,13 @@ from mpcflow.planning.notes import inequality_notes, plan_notes
 from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.run import KeptRun, Run, WrittenRun
-from mpcflow.runtime.collectors import Hold, Write, require_broadcast_fits, require_result_fits
+from mpcflow.runtime.collectors import Hold, Write
 from mpcflow.runtime.executors import executor_for
 from mpcflow.runtime.failures import Overloaded
 from mpcflow.runtime.graph import Held, Site
 from mpcflow.runtime.ledger import Ledger
 from mpcflow.runtime.results import Result, payloads
+from mpcflow.runtime.room import room_to_broadcast, room_to_keep
 from mpcflow.runtime.runner import Runner
 
 if TYPE_CHECKING:
@@ -71,15 +73,13 @@ class Plan(View):
     def run(self, client: Client | None = None) -> Run:
         """Run on `client`, else on the plan's or the current one, else on threads."""
         site = self._site(client)
-        most = site.executor.resources.most_bytes
-        if (
-            predicted := self._draft.forecast.output
-        ).basis == "exact" and predicted.bytes is not None:
-            shared = site.executor.shares_memory
-            require_result_fits(predicted.bytes.sum() if shared else predicted.bytes.max(), most)
+        room = partial(room_to_keep, "the result", site.executor.resources.most_bytes)
+        predicted = self._draft.forecast.output
+        if predicted.basis == "exact" and (sizes := predicted.bytes) is not None:
+            room().take(sizes.sum() if site.executor.shares_memory else sizes.max())
 
         def keep(program: Program) -> tuple[Held, Ledger]:
-            return self._submit(site, program, Hold(program.schema, most, True, self._budget))
+            return self._submit(site, program, Hold(program.schema, room(), True, self._budget))
 
         program, (held, ledger) = self._learning_types(keep)
         assert ledger.result is not None
@@ -138,7 +138,7 @@ class Plan(View):
         for stage in self._draft.program.outline.stages:
             load = self._draft.forecast.stages[stage.name]
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
-                require_broadcast_fits(f'stage "{stage.name}"', load.bytes[0], most)
+                room_to_broadcast(stage.name, most).take(load.bytes[0])
         return self._planner.site(self.p, self._draft.bytes, executor)
 
     def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:

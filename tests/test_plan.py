@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import mpcflow as mf
+from mpcflow.runtime import layout
 from tests.helpers import run_checked, stages
 
 TABLE = pa.table({"k": [2**60 + 1, None, 3, 3], "tags": [["a"], [], None, ["b", "c"]]})
@@ -83,9 +84,21 @@ def test_what_cannot_fit_in_memory_is_refused_at_once():
     with pytest.raises(mf.MpcflowError, match="write_parquet"):
         mf.range(10**12).collect()
     with pytest.raises(mf.MpcflowError, match="the broadcast is over"):
-        mf.range(10**12).shuffle(mf.Broadcast()).limit(1).collect()
+        mf.range(10**11).shuffle(mf.Broadcast()).limit(1).collect(p=128)
     with pytest.raises(mf.MpcflowError, match="Raise p"):
         mf.range(10**12).limit(1).collect(p=2)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_what_turns_out_too_large_is_refused_as_it_grows(on_cluster, cluster, monkeypatch):
+    monkeypatch.setattr(layout.Resources, "most_bytes", 50_000)
+    monkeypatch.setattr(layout.Layout, "of", lambda *_: layout.Layout((0, 1, 2), spills=True))
+    options = {"p": 2, "client": cluster if on_cluster else None}
+    rows = mf.range(10_000).map_partitions(lambda part: part)
+    with pytest.raises(mf.MpcflowError, match="the broadcast is over"):
+        rows.shuffle(mf.Broadcast()).limit(1).collect(**options)
+    with pytest.raises(mf.MpcflowError, match="the result needs more"):
+        rows.union(mf.range(10_000)).collect(**options)
 
 
 PS = [1, 2, 4, 8, 16, 32, 64]

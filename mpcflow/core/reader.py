@@ -40,10 +40,11 @@ class Sample:
     rows_read: int
 
 
-def run_starts(rows: int, p: int) -> np.ndarray:
-    """Where each server's run of rows starts, and where the last ends. Longer runs come first."""
-    servers = np.arange(p + 1, dtype=np.int64)
-    return servers * (rows // p) + np.minimum(servers, rows % p)
+def run_starts(rows: int, p: int, servers: range | None = None) -> np.ndarray:
+    """Where the run of each of `servers` starts, and where the last ends. Longer runs come first."""
+    servers = range(p) if servers is None else servers
+    numbers = np.arange(servers.start, servers.stop + 1, dtype=np.int64)
+    return numbers * (rows // p) + np.minimum(numbers, rows % p)
 
 
 class Reader(ABC):

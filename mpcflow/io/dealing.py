@@ -18,7 +18,7 @@ Piece = tuple[int, pa.Table]
 
 def bounds(rows: int, p: int, servers: range) -> list[int]:
     """The row at which each of `servers` starts, and where the last ends."""
-    return run_starts(rows, p)[servers.start : servers.stop + 1].tolist()
+    return run_starts(rows, p, servers).tolist()
 
 
 def overlapping(starts: np.ndarray, start: int, stop: int) -> list[int]:

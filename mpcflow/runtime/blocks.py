@@ -28,7 +28,7 @@ class Tables:
 
     @cached_property
     def _bytes(self) -> int:
-        return sum(_held_bytes(table) for table in self._distinct().values())
+        return sum(held_bytes(table) for table in self._distinct().values())
 
     def __sizeof__(self) -> int:
         return self._bytes
@@ -38,7 +38,8 @@ class Tables:
         return _unpack_all, (packed, [id(table) for table in self.tables])
 
 
-def _held_bytes(table: pa.Table) -> int:
+def held_bytes(table: pa.Table) -> int:
+    """The memory that the table's own rows take."""
     try:
         return table.nbytes
     except pa.ArrowException:  # Arrow cannot weigh a slice of every type
@@ -52,7 +53,7 @@ def _pack(table: pa.Table) -> pa.Table | pa.Buffer:
         for kind in table.schema.types
     )
     spare = sum(c.get_total_buffer_size() for column in table.columns for c in column.chunks) / 1.1
-    return table if plain and spare <= _held_bytes(table) else _write(table)
+    return table if plain and spare <= held_bytes(table) else _write(table)
 
 
 def _write(table: pa.Table) -> pa.Buffer:

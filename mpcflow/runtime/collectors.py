@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.budget import Budget
-from mpcflow.core.errors import MpcflowError
 from mpcflow.core.grouping import factorize
 from mpcflow.core.kernel import Part
 from mpcflow.core.routers import Router, Traits
@@ -19,11 +18,12 @@ from mpcflow.core.routing import route
 from mpcflow.core.server import Server, once
 from mpcflow.core.sizes import table_bytes
 from mpcflow.core.tables import compact, concat, empty, take
-from mpcflow.runtime.blocks import EVERYONE, Outbox, Parcel, Tables
+from mpcflow.runtime.blocks import EVERYONE, Outbox, Parcel, Tables, held_bytes
 from mpcflow.runtime.failures import Overloaded, located
 from mpcflow.runtime.feeds import Assignment, count_parcel
 from mpcflow.runtime.meter import Counts, Receipt, digest_of
 from mpcflow.runtime.pipeline import Parts
+from mpcflow.runtime.room import Room
 from mpcflow.runtime.scatter import Scatter
 
 _FREQUENT_KEYS = 8
@@ -45,7 +45,7 @@ class Send:
     bounds: Sequence[int]
     counts: bool
     compare_sides: bool
-    most_bytes: float
+    room: Room
     p2p: str | None
 
     def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> Any:
@@ -59,12 +59,11 @@ class Send:
         return p2p.send(self.p2p, outbox, task.group, len(self.bounds) - 1, receipt)
 
     def _broadcast(self, parts: Parts) -> Outbox:
-        tables, size = [], 0
+        tables = []
         for _, (part, *_sides) in parts:
             for table in part:
                 tables.append(table.select(self.schema.names))
-                size += table_bytes(tables[-1])
-                require_broadcast_fits(self.where, size, self.most_bytes)
+                self.room.take(table_bytes(tables[-1]))
         whole = compact(concat(tables, self.schema))
         return Outbox({EVERYONE: Parcel(Tables([whole] if whole.num_rows else []), None)})
 
@@ -105,15 +104,6 @@ class Send:
         return sent
 
 
-def require_broadcast_fits(where: str, size: float, most_bytes: float) -> None:
-    """Refuse a broadcast that a worker could not hold."""
-    if size > most_bytes:
-        raise MpcflowError(
-            f"{where}: the broadcast is over {most_bytes / 1e6:,.0f} MB, half of a worker's "
-            'memory. Send fewer rows or columns; for a join, use strategy="auto".'
-        )
-
-
 def _side_digest(server: Server, side: pa.Table) -> int:
     return once(server, side, lambda: digest_of(side), "side digest")
 
@@ -129,18 +119,14 @@ def _frequent_keys(keys: pa.Table, servers: np.ndarray) -> dict[tuple[tuple[Any,
     return {(key, int(servers[first[g]])): int(rows[g]) for key, g in zip(values, top, strict=True)}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Hold:
-    """Keeps each server's rows, and refuses to keep more than `most_bytes`.
-
-    A task on a worker has a copy of its own, and so a limit of its own. Threads share one.
-    """
+    """Keeps each server's rows, as long as there is `room`."""
 
     schema: pa.Schema
-    most_bytes: float
+    room: Room
     is_result: bool = False
     budget: Budget | None = None
-    _held: int = field(default=0, init=False)
 
     def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> Tables:
         tables = [empty(self.schema)] * len(task.servers)
@@ -152,24 +138,10 @@ class Hold:
             ):
                 kept.append(table)
                 if table is not last:  # a broadcast is held once
-                    self._weigh(last := table)
+                    self.room.take(held_bytes(last := table))
             if kept:
                 tables[server.index - task.servers.start] = concat(kept, self.schema)
         return Tables(tables)
-
-    def _weigh(self, table: pa.Table) -> None:
-        self._held += Tables([table]).__sizeof__()
-        what = "the result" if self.is_result else "a flow that is used more than once"
-        require_result_fits(self._held, self.most_bytes, what)
-
-
-def require_result_fits(size: float, most_bytes: float, what: str = "the result") -> None:
-    """Refuse to keep more rows in one process than it has room for."""
-    if size > most_bytes:
-        raise MpcflowError(
-            f"{what} needs more than {most_bytes / 1e6:,.0f} MB in one process, half of the memory "
-            "there. Aggregate it, stream it into write_parquet, or spread it over more workers."
-        )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The check of a round's senders against the budget, before any inbox is built."""
+"""Checks of what senders hold, before any inbox is built."""
 
 from __future__ import annotations
 
@@ -10,6 +10,12 @@ import numpy as np
 from mpcflow.core.budget import Budget
 from mpcflow.runtime.failures import Overloaded
 from mpcflow.runtime.meter import Receipt
+from mpcflow.runtime.room import Room
+
+
+def check_room(receipts: Sequence[Receipt], room: Room) -> None:
+    """Raise if the senders of a broadcast hold more, together, than a worker has room for."""
+    room.take(sum(int(receipt.sent.bytes[0]) for receipt in receipts if receipt.sent))
 
 
 def check_budget(receipts: Sequence[Receipt], stages: Sequence[str], budget: Budget) -> None:

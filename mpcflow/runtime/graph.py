@@ -20,9 +20,10 @@ from mpcflow.core.schemas import schema_of, traits_of
 from mpcflow.runtime.collectors import Hold, Send
 from mpcflow.runtime.executors import Executor, Key, run_task
 from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage, parcel_for
-from mpcflow.runtime.gate import check_budget
+from mpcflow.runtime.gate import check_budget, check_room
 from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.pipeline import Apply, Collector, Pipeline
+from mpcflow.runtime.room import room_to_broadcast, room_to_keep
 from mpcflow.runtime.steps import Job, Step, cut
 
 
@@ -152,7 +153,7 @@ class Graph:
         if isinstance(goal, Job):
             return goal.collect
         if step.holds or not isinstance(goal, Shuffle):
-            return Hold(schema_of(goal), most_bytes)
+            return Hold(schema_of(goal), room_to_keep("a flow that is used twice", most_bytes))
         traits = traits_of(goal, self._site.p)
         return Send(
             where=self._where(step).removesuffix(", "),
@@ -161,9 +162,9 @@ class Graph:
             traits=traits,
             schema=schema_of(goal),
             bounds=self._site.layout.bounds,
-            counts=self._budget is not None,
+            counts=self._budget is not None or self._may_not_fit(goal),
             compare_sides=traits.same_sides,
-            most_bytes=most_bytes,
+            room=room_to_broadcast(goal.name, most_bytes),
             p2p=self.names[step] if self._through_p2p(goal) else None,
         )
 
@@ -218,6 +219,10 @@ class Graph:
         traits = traits_of(stage, self._site.p)
         return not (traits.stays or traits.to_all or traits.to_one is not None)
 
+    def _may_not_fit(self, stage: Shuffle) -> bool:
+        """Whether this is a broadcast that should be weighed before any worker fetches it."""
+        return self._site.layout.spills and traits_of(stage, self._site.p).to_all
+
     def _through_p2p(self, stage: Shuffle) -> bool:
         layout = self._site.layout
         large = layout.many or (layout.spills and not stage.control)
@@ -249,10 +254,17 @@ class Graph:
             for holder in filter(None, map(self._holders.get, step.goal.after)):
                 receipts = self.fields(holder, "receipt")
                 waits.append(self._once(f"after_{self.names[holder]}", len, receipts))
-        if self._budget is not None:
-            for feed in step.feeds:
-                if isinstance(feed, Shuffle) and not self._holder(step, feed):
-                    waits.append(self._gate(self._senders[feed].after_round))
+        for feed in step.feeds:
+            if isinstance(feed, Shuffle) and not self._holder(step, feed):
+                sender = self._senders[feed]
+                if self._budget is not None:
+                    waits.append(self._gate(sender.after_round))
+                if self._may_not_fit(feed):
+                    room = room_to_broadcast(feed.name, self._site.executor.resources.most_bytes)
+                    receipts = self.fields(sender, "receipt")
+                    waits.append(
+                        self._once(f"fits_{self.names[sender]}", check_room, receipts, room)
+                    )
         return waits
 
     def _gate(self, after_round: int) -> TaskRef:

@@ -87,8 +87,8 @@ class Result(Reader):
         return concat([each.tables[0] for each in self.site.executor.call(calls)], schema)
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
-        starts = self._starts if p == self.site.p else run_starts(self.rows or 0, p)
-        cuts = starts[servers.start : servers.stop + 1]
+        in_place = self._starts[servers.start : servers.stop + 1]
+        cuts = in_place if p == self.site.p else run_starts(self.rows or 0, p, servers)
         edges = self._group_starts
         overlaps = np.maximum(edges[:-1], cuts[0]) < np.minimum(edges[1:], cuts[-1])
         groups = np.flatnonzero(overlaps).tolist()

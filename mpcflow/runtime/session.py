@@ -16,6 +16,7 @@ from mpcflow.runtime.graph import Graph, Held, Site
 from mpcflow.runtime.ledger import Receipts, verify
 from mpcflow.runtime.pipeline import Parts
 from mpcflow.runtime.progress import Progress
+from mpcflow.runtime.room import room_to_keep
 from mpcflow.runtime.steps import Job, Step
 
 
@@ -67,7 +68,8 @@ class Session:
 
     def keeping(self, node: Node) -> Job:
         """The job that keeps the rows of `node`."""
-        return Job("keep", (node,), Hold(schema_of(node), self.site.executor.resources.most_bytes))
+        room = room_to_keep("a flow that is used again", self.site.executor.resources.most_bytes)
+        return Job("keep", (node,), Hold(schema_of(node), room))
 
     def run(
         self,
