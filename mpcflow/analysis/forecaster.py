@@ -25,6 +25,9 @@ from mpcflow.core.reader import Reader
 from mpcflow.core.schemas import schema_of, traits_of
 from mpcflow.core.sizes import fixed_width, row_bytes
 
+# Sixteen folds can agree by luck.
+_LEAST_DOUBT = 0.01
+
 
 class Forecaster:
     """Predicts the `stages` and the result of one plan. Without `rough`, from metadata alone."""
@@ -219,7 +222,7 @@ class Forecaster:
 
 
 def _estimate(sketch: Sketch, facts: Facts) -> Load:
-    spread, factor = sketch.spread, math.exp(sketch.doubt)
+    spread, factor = sketch.spread, math.exp(max(sketch.doubt, _LEAST_DOUBT))
     rows, low, high = spread.rows, spread.low / factor, spread.high * factor + 1
     if facts.full and facts.most is not None:
         low = max(low, facts.most / sketch.p)

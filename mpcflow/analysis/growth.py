@@ -22,6 +22,8 @@ from mpcflow.runtime.pipeline import run_kernel
 # A sample of an earlier function's servers may leave out a whole kind of rows.
 _TWO_DEEP_DOUBT = math.log(4)
 _KEYS_TO_TRY = 20
+# So few rows do not tell a join of several samples from a filter.
+_TOO_FEW = 30
 
 
 def grown(step: Step, output: Sketch, inputs: Sequence[Sketch], again: Sequence[int]) -> Sketch:
@@ -35,6 +37,8 @@ def grown(step: Step, output: Sketch, inputs: Sequence[Sketch], again: Sequence[
         factor, doubt = _growth(rate, whole, halves, len(samples))
         found = output.weights * factor, doubt
     weights, doubt = found
+    if any(sketch.spaced for sketch in samples[1:]):
+        doubt = math.hypot(doubt, math.log(len(samples)))  # they may be samples of one table
     if len(output) and weights.mean() > 1.05:
         output = replace(output.left_to_chance(step.rng), rate=1 / weights.mean())
     by_servers = any(sketch.by_servers for sketch in inputs)
@@ -101,8 +105,10 @@ def _growth(rate: float, whole: int, halves: int, inputs: int) -> tuple[float, f
     function takes rows one by one, more if it combines them, half as many if it pairs them.
     """
     doublings = -math.log2(rate)
-    if not whole or not halves:
-        return rate**-inputs, 0.7 * doublings
+    if not whole:
+        return rate**-inputs, 0.7 * doublings * inputs
+    if not halves or (inputs > 1 and halves < _TOO_FEW):
+        return rate**-inputs, 0.35 * doublings * inputs + 1 / math.sqrt(whole)
     power, error = 1 + math.log2(whole / halves), 4 / math.sqrt(halves)
     if whole == halves:
         return 1 / rate, min(error, 1) * doublings / 2

@@ -28,6 +28,7 @@ _INPUT_ROWS = 1 << 21
 _OUTPUT_ROWS = 1 << 25
 # What the servers that are not called may hide.
 _SERVERS_DOUBT = 0.1
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def on_true_inputs(step: Step, inputs: Sequence[Sketch], scanner: Scanner) -> Sketch | None:
@@ -115,7 +116,10 @@ def _within(cover: Cover, count: int) -> Cover:
 
 def _evenly(servers: np.ndarray, most: int) -> np.ndarray:
     picks = min(most, len(servers))
-    return servers[((np.arange(picks) + 0.5) * len(servers) / picks).astype(int)]
+    edges = np.arange(picks + 1) * len(servers) // picks
+    # With a fixed stride, all could lie in one row of a grid.
+    offsets = (0.5 + np.arange(picks) * _GOLDEN) % 1
+    return servers[edges[:-1] + (offsets * np.diff(edges)).astype(int)]
 
 
 def _for_all_servers(step: Step, sketch: Sketch, cover: Cover, sizes: Spread) -> Sketch:
