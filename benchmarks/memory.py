@@ -68,7 +68,7 @@ def sort(folder: Path, facts: int, keys: int) -> bool:
 
 
 def explode(folder: Path, facts: int, keys: int) -> bool:
-    """A join with as many bytes of output as the others have of input, into an aggregate and files."""
+    """A join with as much output as the others have input, into an aggregate and into files."""
     side = round(((facts + keys) * ROW_BYTES / 16) ** 0.5)
     left, right = (mf.range(side).with_columns(k=0).rename({"id": name}) for name in "ab")
     joined = left.join(right, "k").select("a", "b")

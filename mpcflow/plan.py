@@ -35,11 +35,11 @@ from mpcflow.run import KeptRun, Run, WrittenRun
 from mpcflow.runtime.collectors import Hold, Write
 from mpcflow.runtime.executors import executor_for
 from mpcflow.runtime.failures import Overloaded
-from mpcflow.runtime.graph import Held, Site
 from mpcflow.runtime.ledger import Ledger
 from mpcflow.runtime.results import Result, payloads
 from mpcflow.runtime.room import room_to_broadcast, room_to_keep
 from mpcflow.runtime.runner import Runner
+from mpcflow.runtime.site import Held, Site
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -41,7 +41,7 @@ class Sample:
 
 
 def run_starts(rows: int, p: int, servers: range | None = None) -> np.ndarray:
-    """Where the run of each of `servers` starts, and where the last ends. Longer runs come first."""
+    """Where each of `servers`' runs starts, and where the last ends. Longer runs come first."""
     servers = range(p) if servers is None else servers
     numbers = np.arange(servers.start, servers.stop + 1, dtype=np.int64)
     return numbers * (rows // p) + np.minimum(numbers, rows % p)

@@ -95,7 +95,7 @@ def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
 
 
 def _at_most_bytes(column: pa.ChunkedArray) -> int:
-    """The size of the buffers, chunk by chunk. Slices share theirs, so look closer if it is large."""
+    """The size of each chunk's buffers. Slices share theirs, so look closer if it is large."""
     rough = sum(chunk.get_total_buffer_size() for chunk in column.chunks)
     return rough if rough < _ARRAY_BYTES else column.nbytes
 

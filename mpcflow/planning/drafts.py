@@ -16,9 +16,9 @@ from mpcflow.core.functions import TypeLearned
 from mpcflow.core.nodes import Node, Shuffle, Source
 from mpcflow.core.schemas import schema_of, sources_of
 from mpcflow.runtime.executors import Executor
-from mpcflow.runtime.graph import Site
 from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.session import Session
+from mpcflow.runtime.site import Site
 
 Picks = Mapping[int, tuple[str, str]]
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -28,7 +29,7 @@ from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.meter import Output
 from mpcflow.runtime.pipeline import Pipeline
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 5.0
 # The workers of each client that are known to have this version.
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
@@ -71,6 +72,8 @@ class Cluster(Executor):
                     "the scheduler", client.run_on_scheduler(_version_probe()), VERSION
                 )
                 _checked[client].update(unchecked)
+        places = [(n, address) for address, (count, _) in workers.items() for n in range(count)]
+        self._threads = [address for _, address in sorted(places)]
         threads, limits = zip(*workers.values(), strict=True)
         self.resources = Resources(
             len(workers), sum(threads), min(m or MEMORY_LIMIT for m in limits)
@@ -100,16 +103,26 @@ class Cluster(Executor):
         return super().refer(value, tasks)
 
     def run(
-        self, tasks: Mapping[Key, Any], fetch: Sequence[Key], keep: Sequence[Key], tick: Tick
+        self,
+        tasks: Mapping[Key, Any],
+        fetch: Sequence[Key],
+        keep: Sequence[Key],
+        tick: Tick,
+        *,
+        pinned: bool = False,
     ) -> tuple[dict[Key, Any], dict[Key, Any]]:
         keys = [*fetch, *keep]
+        wishes = {"workers": partial(_home, self._threads), "allow_other_workers": True}
         with self._worded():
-            futures = dict(zip(keys, self._client.get(tasks, keys, sync=False), strict=True))
+            with dask.annotate(**wishes if pinned else {}):
+                futures = dict(zip(keys, self._client.get(tasks, keys, sync=False), strict=True))
             try:
                 values = self._fetch({key: futures[key] for key in fetch}, tick)
-            except BaseException:  # Ctrl-C too: nothing more is started, and nothing is kept
-                with contextlib.suppress(Exception):
-                    self._client.cancel(list(futures.values()))
+            except BaseException:  # Ctrl-C too
+                # The scheduler drops tasks that nobody wants. `Client.cancel` trips an assertion
+                # in it when a task has dependents with no future.
+                for future in futures.values():
+                    future.release()
                 raise
         return values, {key: futures[key] for key in keep}
 
@@ -184,6 +197,12 @@ class Cluster(Executor):
             raise MpcflowError(
                 f"the Dask scheduler cannot be reached: {error}. Check that it is up."
             ) from error
+
+
+def _home(threads: Sequence[str], key: Key) -> list[str]:
+    """The worker for a task. The second part of a key is its group."""
+    group = key[1] if isinstance(key, tuple) and len(key) > 1 and isinstance(key[1], int) else 0
+    return [threads[group % len(threads)]]
 
 
 def _version_probe() -> Callable[[], str | None]:

@@ -44,7 +44,6 @@ class Send:
     schema: pa.Schema
     bounds: Sequence[int]
     counts: bool
-    compare_sides: bool
     room: Room
     p2p: str | None
 
@@ -72,7 +71,7 @@ class Send:
         frequent: Counter[tuple[tuple[Any, ...], int]] = Counter()
         for server, (part, *others) in parts:
             table, sides = part.table(), [other.table() for other in others]
-            if self.compare_sides:
+            if self.traits.same_sides:
                 receipt.side_digests.update(_side_digest(server, side) for side in sides[:1])
             if self.traits.trusted and not table.num_rows:
                 continue

@@ -57,9 +57,18 @@ class Executor(ABC):
 
     @abstractmethod
     def run(
-        self, tasks: Mapping[Key, Any], fetch: Sequence[Key], keep: Sequence[Key], tick: Tick
+        self,
+        tasks: Mapping[Key, Any],
+        fetch: Sequence[Key],
+        keep: Sequence[Key],
+        tick: Tick,
+        *,
+        pinned: bool = False,
     ) -> tuple[dict[Key, Any], dict[Key, Any]]:
-        """The values of `fetch` and handles of `keep`. `tick(key)` as each of `fetch` is done."""
+        """The values of `fetch` and handles of `keep`. `tick(key)` as each of `fetch` is done.
+
+        With `pinned`, each group's tasks are wished onto one thread of the cluster.
+        """
 
     @abstractmethod
     def gather(self, handles: Sequence[Any]) -> list[Any]:
@@ -80,7 +89,13 @@ class Threads(Executor):
         self.resources = Resources(1, threads, virtual_memory().total)
 
     def run(
-        self, tasks: Mapping[Key, Any], fetch: Sequence[Key], keep: Sequence[Key], tick: Tick
+        self,
+        tasks: Mapping[Key, Any],
+        fetch: Sequence[Key],
+        keep: Sequence[Key],
+        tick: Tick,
+        *,
+        pinned: bool = False,
     ) -> tuple[dict[Key, Any], dict[Key, Any]]:
         from dask.threaded import get
 

@@ -41,9 +41,8 @@ def located(
     if isinstance(error, MpcflowError):
         worded = MpcflowError(f"{where}, server {server}: {error}")
     else:
-        worded = MpcflowError(
-            f"{where}, server {server}: {type(error).__name__}: {error}\n\n{_traceback(error, file)}"
-        )
+        summary = f"{where}, server {server}: {type(error).__name__}: {error}"
+        worded = MpcflowError(f"{summary}\n\n{_traceback(error, file)}")
         worded.__cause__ = error if _can_travel(error) else None
     worded.__suppress_context__ = True
     worded.__dict__["_located"] = True

@@ -8,7 +8,6 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -18,32 +17,14 @@ from mpcflow.core.budget import Budget
 from mpcflow.core.nodes import Node, Shuffle, Slot, Source
 from mpcflow.core.schemas import schema_of, traits_of
 from mpcflow.runtime.collectors import Hold, Send
-from mpcflow.runtime.executors import Executor, Key, run_task
-from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage, parcel_for
+from mpcflow.runtime.exchange import Exchange
+from mpcflow.runtime.executors import Key, run_task
+from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage
 from mpcflow.runtime.gate import check_budget, check_room
-from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.pipeline import Apply, Collector, Pipeline
 from mpcflow.runtime.room import room_to_broadcast, room_to_keep
+from mpcflow.runtime.site import Held, Site
 from mpcflow.runtime.steps import Job, Step, cut
-
-
-@dataclass(frozen=True)
-class Held:
-    """Rows on the cluster: for each group, a task's result and the stamp that it had."""
-
-    name: str
-    outputs: Sequence[Any]
-    stamps: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where and how graphs run: the same for every segment of a run."""
-
-    executor: Executor
-    p: int
-    seed: int
-    layout: Layout
 
 
 class Graph:
@@ -66,7 +47,12 @@ class Graph:
         self.names = {step: self._name(step, n) for n, step in enumerate(self.steps)}
         self.groups = {step: self._groups(step) for step in self.steps}
         self._holders = {step.goal: step for step in self.steps if step.holds}
-        self._senders = {s.goal: s for s in self.steps if isinstance(s.goal, Node) and not s.holds}
+        self._senders = {
+            s.goal: s for s in self.steps if isinstance(s.goal, Shuffle) and not s.holds
+        }
+        self._exchanges = {
+            stage: Exchange(site, stage, self.names[step]) for stage, step in self._senders.items()
+        }
         self._rounds: dict[int, list[Step]] = defaultdict(list)
         for step in self._senders.values():
             self._rounds[step.after_round].append(step)
@@ -106,10 +92,7 @@ class Graph:
     def _groups(self, step: Step) -> Sequence[int]:
         if step.servers is None:
             return self._site.layout.groups
-        return sorted({self._group_of(server) for server in step.servers})
-
-    def _group_of(self, server: int) -> int:
-        return bisect.bisect_right(self._site.layout.bounds, server) - 1
+        return sorted({bisect.bisect_right(self._site.layout.bounds, u) - 1 for u in step.servers})
 
     def _add(self, step: Step) -> None:
         pipeline = self._site.executor.seal(self._pipeline(step))
@@ -154,18 +137,17 @@ class Graph:
             return goal.collect
         if step.holds or not isinstance(goal, Shuffle):
             return Hold(schema_of(goal), room_to_keep("a flow that is used twice", most_bytes))
-        traits = traits_of(goal, self._site.p)
+        exchange = self._exchanges[goal]
         return Send(
             where=self._where(step).removesuffix(", "),
             step=goal.step,
             router=goal.router,
-            traits=traits,
+            traits=exchange.traits,
             schema=schema_of(goal),
             bounds=self._site.layout.bounds,
-            counts=self._budget is not None or self._may_not_fit(goal),
-            compare_sides=traits.same_sides,
+            counts=self._budget is not None or exchange.is_weighed,
             room=room_to_broadcast(goal.name, most_bytes),
-            p2p=self.names[step] if self._through_p2p(goal) else None,
+            p2p=exchange.name if exchange.through_p2p else None,
         )
 
     def _holder(self, step: Step, node: Node) -> Step | None:
@@ -180,8 +162,8 @@ class Graph:
         if isinstance(node, Slot):
             return FromHeld(self._slots[node].name, node.step, schema)
         if isinstance(node, Shuffle):
-            origin = self.names[self._senders[node]]
-            return FromStage(origin, node.step, schema, node.name, self._through_p2p(node))
+            exchange = self._exchanges[node]
+            return FromStage(exchange.name, node.step, schema, node.name, exchange.through_p2p)
         return FromSource(node.step, schema)
 
     def _values(self, step: Step, node: Node, task: Assignment) -> list[Any]:
@@ -194,8 +176,9 @@ class Graph:
             reads[self._slots[node].name] = [task.group]
             return [executor.refer(self._slots[node].outputs[task.group], self.tasks)]
         if isinstance(node, Shuffle):
-            senders = reads[self.names[self._senders[node]]] = self._senders_to(node, task.group)
-            return self._exchange(node, senders, task.group)
+            exchange = self._exchanges[node]
+            reads[exchange.name] = exchange.senders(task.group)
+            return exchange.parcels(task.group, self.tasks)
         assert isinstance(node, Source)
         columns = schema_of(node).names
         scans = [
@@ -207,46 +190,6 @@ class Graph:
             for scan in scans
         ]
 
-    def _senders_to(self, stage: Shuffle, group: int) -> Sequence[int]:
-        traits = traits_of(stage, self._site.p)
-        if traits.stays:
-            return [group]
-        if traits.to_one is not None and self._group_of(traits.to_one) != group:
-            return []
-        return self._site.layout.groups
-
-    def _is_all_to_all(self, stage: Shuffle) -> bool:
-        traits = traits_of(stage, self._site.p)
-        return not (traits.stays or traits.to_all or traits.to_one is not None)
-
-    def _may_not_fit(self, stage: Shuffle) -> bool:
-        """Whether this is a broadcast that should be weighed before any worker fetches it."""
-        return self._site.layout.spills and traits_of(stage, self._site.p).to_all
-
-    def _through_p2p(self, stage: Shuffle) -> bool:
-        layout = self._site.layout
-        large = layout.many or (layout.spills and not stage.control)
-        return large and self._site.executor.has_p2p and self._is_all_to_all(stage)
-
-    def _exchange(self, stage: Shuffle, senders: Sequence[int], group: int) -> list[Any]:
-        """How `group` gets its parcels of a stage."""
-        name = self.names[self._senders[stage]]
-        if self._through_p2p(stage):
-            from mpcflow.runtime import p2p
-
-            return [p2p.barrier(name, len(senders), self.tasks)]
-        if self._is_all_to_all(stage) and not self._site.executor.shares_memory:
-            keys = [(f"split-shuffle-{name}", sender, group) for sender in senders]
-            for key in keys:
-                self.tasks[key] = Task(key, parcel_for, TaskRef((name, key[1])), group)
-            return list(map(TaskRef, keys))
-        if len(senders) > 1 and self._site.layout.many:  # one hub, not an edge for each pair
-            hub = f"hub_{name}"
-            if hub not in self.tasks:
-                self.tasks[hub] = Task(hub, list, List(*(TaskRef((name, s)) for s in senders)))
-            return [TaskRef(hub)]
-        return [TaskRef((name, sender)) for sender in senders]
-
     def _waits(self, step: Step) -> list[TaskRef]:
         """What must be over before the step starts, though it does not read it."""
         waits = []
@@ -256,16 +199,18 @@ class Graph:
                 waits.append(self._once(f"after_{self.names[holder]}", len, receipts))
         for feed in step.feeds:
             if isinstance(feed, Shuffle) and not self._holder(step, feed):
-                sender = self._senders[feed]
                 if self._budget is not None:
-                    waits.append(self._gate(sender.after_round))
-                if self._may_not_fit(feed):
-                    room = room_to_broadcast(feed.name, self._site.executor.resources.most_bytes)
-                    receipts = self.fields(sender, "receipt")
-                    waits.append(
-                        self._once(f"fits_{self.names[sender]}", check_room, receipts, room)
-                    )
+                    waits.append(self._gate(self._senders[feed].after_round))
+                if self._exchanges[feed].is_weighed:
+                    waits.append(self._weighing(feed))
         return waits
+
+    def _weighing(self, broadcast: Shuffle) -> TaskRef:
+        """A task that fails if a broadcast is too large for a worker."""
+        sender = self._senders[broadcast]
+        room = room_to_broadcast(broadcast.name, self._site.executor.resources.most_bytes)
+        receipts = self.fields(sender, "receipt")
+        return self._once(f"fits_{self.names[sender]}", check_room, receipts, room)
 
     def _gate(self, after_round: int) -> TaskRef:
         """A task that fails if the senders of a round are over the budget."""

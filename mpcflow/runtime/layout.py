@@ -10,7 +10,6 @@ from mpcflow.core.reader import run_starts
 
 _SERVER_BYTES = 16e6  # a server's hash table then stays in the processor's cache
 _GROUP_BYTES = 128e6
-_SMALL_BYTES = 32e6  # below this, a second task for each thread costs more than it evens out
 # A task holds its rows several times over: read, scattered, packed, and in Dask's buffers.
 _COPIES = 24
 # Past this many groups, a task for each pair of them would swamp the scheduler.
@@ -53,8 +52,7 @@ class Layout:
     @classmethod
     def of(cls, p: int, size: float, resources: Resources) -> Layout:
         """The groups for `p` servers that exchange about `size` bytes in a round."""
-        least = resources.threads * (1 if size < _SMALL_BYTES else 2)
-        groups = min(p, _in_waves(max(least, size / resources.group_bytes), resources.threads))
+        groups = min(p, _in_waves(size / resources.group_bytes, resources.threads))
         spills = size > resources.memory * resources.workers / 8
         return cls(tuple(run_starts(p, groups).tolist()), spills)
 
@@ -65,6 +63,15 @@ class Layout:
     @property
     def many(self) -> bool:
         return len(self.groups) > _MOST_PAIRED
+
+    @property
+    def pinned(self) -> bool:
+        """Whether to say where tasks should run.
+
+        With few tasks, Dask often gives one worker three of four while the other waits. With
+        many, it must be free to hold tasks back until there is memory for them.
+        """
+        return not (self.many or self.spills)
 
     def servers(self, group: int) -> range:
         return range(self.bounds[group], self.bounds[group + 1])

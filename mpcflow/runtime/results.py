@@ -16,9 +16,9 @@ from mpcflow.core.sizes import fixed_width
 from mpcflow.core.tables import concat, project, take
 from mpcflow.runtime.blocks import Tables
 from mpcflow.runtime.executors import Executor
-from mpcflow.runtime.graph import Held, Site
 from mpcflow.runtime.ledger import not_deterministic
 from mpcflow.runtime.meter import Counts, Output
+from mpcflow.runtime.site import Held, Site
 
 
 def payload_of(output: Output, stamp: int) -> Any:

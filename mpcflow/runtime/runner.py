@@ -11,12 +11,12 @@ from mpcflow.compiler.segments import Repeat, Segment
 from mpcflow.core.budget import Budget
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Slot
-from mpcflow.runtime.graph import Held, Site
 from mpcflow.runtime.ledger import Ledger
 from mpcflow.runtime.pipeline import Collector
 from mpcflow.runtime.progress import Progress
 from mpcflow.runtime.results import fetch_parts
 from mpcflow.runtime.session import Session
+from mpcflow.runtime.site import Held, Site
 from mpcflow.runtime.steps import Job
 
 

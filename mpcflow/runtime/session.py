@@ -12,11 +12,12 @@ from mpcflow.core.nodes import Node, Slot
 from mpcflow.core.schemas import schema_of
 from mpcflow.runtime.collectors import Hold, Look
 from mpcflow.runtime.executors import ignore
-from mpcflow.runtime.graph import Graph, Held, Site
+from mpcflow.runtime.graph import Graph
 from mpcflow.runtime.ledger import Receipts, verify
 from mpcflow.runtime.pipeline import Parts
 from mpcflow.runtime.progress import Progress
 from mpcflow.runtime.room import room_to_keep
+from mpcflow.runtime.site import Held, Site
 from mpcflow.runtime.steps import Job, Step
 
 
@@ -55,7 +56,11 @@ class Session:
         graph = Graph(self.site, jobs, self.slots)
         keys = [graph.outputs(step) for step in graph.steps[-len(jobs) :]]
         found, _ = self.site.executor.run(
-            graph.tasks, [k for each in keys for k in each], [], ignore
+            graph.tasks,
+            [k for each in keys for k in each],
+            [],
+            ignore,
+            pinned=self.site.layout.pinned,
         )
         return [[found[key].payload for key in each] for each in keys]
 
@@ -92,6 +97,7 @@ class Session:
             list(labels),
             [key for step in last for key in graph.outputs(step)],
             progress.follow(labels) if progress else ignore,
+            pinned=self.site.layout.pinned,
         )
         receipts = {step: {key[1]: found[key] for key in keys[step]} for step in graph.steps}
         verify(graph, receipts, {held.name: held.stamps for held in self.slots.values()})

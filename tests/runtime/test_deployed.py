@@ -107,7 +107,7 @@ def test_a_cluster_that_cannot_work_says_why(tmp_path):
     with scheduler(tmp_path) as (client, started):
         with (
             dask.config.set({"mpcflow.worker-timeout": "0.2s"}),
-            pytest.raises(mf.MpcflowError, match="no workers.*dask worker tcp://"),
+            pytest.raises(mf.MpcflowError, match=r"no workers.*dask worker tcp://"),
         ):
             flow.collect(client=client)
         for source, message in [

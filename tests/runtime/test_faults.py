@@ -161,7 +161,7 @@ def test_a_retry_inside_a_run_is_caught_too(client, tmp_path):
     first = mf.range(1000).map_partitions(unseeded).shuffle("id")
     # By now the first stage has been received and let go, so its senders must run again.
     flow = Tripwire(tmp_path, "late", 0).at(first.shuffle(mf.Gather()), "late")
-    with pytest.raises(mf.MpcflowError, match="'unseeded'.*not deterministic"):
+    with pytest.raises(mf.MpcflowError, match=r"'unseeded'.*not deterministic"):
         flow.iterate(lambda state: state, max_turns=1).collect(p=P, client=client)
 
 

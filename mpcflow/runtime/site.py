@@ -1,0 +1,29 @@
+"""Where graphs run, and the rows that they leave there."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mpcflow.runtime.executors import Executor
+from mpcflow.runtime.layout import Layout
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where and how graphs run: the same for every segment of a run."""
+
+    executor: Executor
+    p: int
+    seed: int
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class Held:
+    """Rows on the cluster: for each group, a task's result and the stamp that it had."""
+
+    name: str
+    outputs: Sequence[Any]
+    stamps: Sequence[int]
