@@ -46,7 +46,7 @@ def inverse(permutation: np.ndarray) -> np.ndarray:
     return found
 
 
-def _word_of(kind: pa.DataType) -> type | None:
+def _word_of(kind: pa.DataType) -> type[np.number] | None:
     flat = pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
     return _WORDS.get(kind.bit_width / 8) if flat and not pa.types.is_null(kind) else None
 
@@ -56,7 +56,7 @@ def _is_short_text(column: pa.ChunkedArray) -> bool:
 
 
 def _permute_words(
-    column: pa.ChunkedArray, word: type, places: np.ndarray, spans: Sequence[tuple[int, int]]
+    column: pa.ChunkedArray, word: type[np.number], places: np.ndarray, spans: Sequence[tuple[int, int]]
 ) -> list[pa.Array]:
     width = column.type.byte_width
     buffer = pa.allocate_buffer(len(column) * width)

@@ -175,11 +175,11 @@ def _headline(draft: Draft, budget: Budget, over: Overload) -> str:
         return f"the result: server {over.server} would hold {load} {limit}.{whole}"
     rounds = [[stage.name for stage in each.stages] for each in draft.program.outline.rounds]
     index = next(i for i, names in enumerate(rounds, 1) if over.stages[0] in names)
-    names = " and ".join(f'"{safe(name)}"' for name in over.stages)
-    noun = "stage" if len(over.stages) == 1 else "stages"
+    *others, last = (f'"{safe(name)}"' for name in over.stages)
+    names = f"stages {', '.join(others)} and {last}" if others else f"stage {last}"
     also = whole if output is not None and output.sum() > draft.p * over.amount else ""
     return (
-        f"round {index}, {noun} {names}: server {over.server} would receive {load} {limit}.{also}"
+        f"round {index}, {names}: server {over.server} would receive {load} {limit}.{also}"
     )
 
 
