@@ -22,9 +22,9 @@ from mpcflow.io.writer import Destination
 from mpcflow.planning.advice import advise, second_look
 from mpcflow.planning.budgeting import (
     exceeds,
-    measured_overload,
     predicted_overload,
     refusal,
+    run_refusal,
     small_p_that_fits,
 )
 from mpcflow.planning.drafts import Draft, Planner, loads_by_round, source_bytes
@@ -156,15 +156,10 @@ class Plan(View):
         try:
             return runner.run(program, finish), runner.ledger
         except Overloaded as found:
-            over = measured_overload(self._draft, found)
+            overloaded = found.with_traceback(None)
         assert self._budget is not None
-        self._planner.executor = site.executor
-        mode = second_look(self._draft, "scan")
-        try:
-            draft = self._planner.draft(self.p, mode, program.record.picks)
-            raise BudgetExceeded(refusal(self._planner, draft, self._budget, mode, over), self)
-        finally:
-            self._planner.forget()
+        planner = self._planner.on(site.executor)
+        raise BudgetExceeded(run_refusal(planner, self._draft, self._budget, overloaded), self)
 
     def _report(self, ledger: Ledger) -> Report:
         return Report(lambda: self._figures(ledger))

@@ -56,7 +56,10 @@ def _is_short_text(column: pa.ChunkedArray) -> bool:
 
 
 def _permute_words(
-    column: pa.ChunkedArray, word: type[np.number], places: np.ndarray, spans: Sequence[tuple[int, int]]
+    column: pa.ChunkedArray,
+    word: type[np.number],
+    places: np.ndarray,
+    spans: Sequence[tuple[int, int]],
 ) -> list[pa.Array]:
     width = column.type.byte_width
     buffer = pa.allocate_buffer(len(column) * width)

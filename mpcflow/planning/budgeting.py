@@ -12,7 +12,9 @@ from mpcflow.analysis.forecast import HeavyKey, Load
 from mpcflow.analysis.totals import amounts, summed
 from mpcflow.core.budget import Budget
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.nodes import upstream
 from mpcflow.core.schemas import traits_of
+from mpcflow.planning.advice import second_look
 from mpcflow.planning.drafts import Draft, Picks, Planner
 from mpcflow.report.wording import key_text, safe, size
 from mpcflow.runtime.failures import Overloaded
@@ -58,8 +60,20 @@ def predicted_overload(draft: Draft, budget: Budget) -> Overload | None:
     return None
 
 
-def measured_overload(draft: Draft, found: Overloaded) -> Overload:
-    """What the run's own check found."""
+def run_refusal(planner: Planner, draft: Draft, budget: Budget, found: Overloaded) -> str:
+    """The message for an overload that the run met. Finding what would fit takes a new look."""
+    over, mode = _measured_overload(draft, found), second_look(draft, "scan")
+    if over.stages:  # no function gets the inboxes that were refused
+        before = upstream(
+            stage for stage in draft.program.outline.stages if stage.name in over.stages
+        )
+        planner.spared = draft.program.record.schemas.keys() - {node.step for node in before}
+    return refusal(
+        planner, planner.draft(draft.p, mode, draft.program.record.picks), budget, mode, over
+    )
+
+
+def _measured_overload(draft: Draft, found: Overloaded) -> Overload:
     stages = {stage.name: stage for stage in draft.program.outline.stages}
     names = [name for name, load in found.loads.items() if name is not None and load]
     names.sort(key=lambda name: -found.loads[name])
@@ -178,9 +192,7 @@ def _headline(draft: Draft, budget: Budget, over: Overload) -> str:
     *others, last = (f'"{safe(name)}"' for name in over.stages)
     names = f"stages {', '.join(others)} and {last}" if others else f"stage {last}"
     also = whole if output is not None and output.sum() > draft.p * over.amount else ""
-    return (
-        f"round {index}, {names}: server {over.server} would receive {load} {limit}.{also}"
-    )
+    return f"round {index}, {names}: server {over.server} would receive {load} {limit}.{also}"
 
 
 def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iterator[str]:

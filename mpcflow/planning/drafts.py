@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -11,11 +11,13 @@ from mpcflow.analysis.analyzer import Analyzer
 from mpcflow.analysis.forecast import Forecast, Load
 from mpcflow.analysis.totals import summed
 from mpcflow.compiler.lowering import Lowering, Operator
-from mpcflow.compiler.program import Program, compile_flow, without_state
+from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
+from mpcflow.core.errors import MpcflowError
 from mpcflow.core.functions import TypeLearned
-from mpcflow.core.nodes import Node, Shuffle, Source
+from mpcflow.core.nodes import Node, Shuffle, Source, upstream
 from mpcflow.core.schemas import schema_of, sources_of
 from mpcflow.runtime.executors import Executor
+from mpcflow.runtime.failures import step_of
 from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.session import Session
 from mpcflow.runtime.site import Site
@@ -68,11 +70,22 @@ def source_bytes(sources: Iterable[Source]) -> float:
     )
 
 
+def _destination(outline: Outline, step: int | None) -> str:
+    """The first stage that the rows of `step` go into."""
+    for stage in outline.stages:
+        if any(node.step == step for node in upstream([stage])):
+            return f'stage "{stage.name}"'
+    return (
+        f'the result, after stage "{outline.stages[-1].name}"' if outline.stages else "the result"
+    )
+
+
 class Planner:
     """Makes drafts of one flow. It remembers the types that the flow's functions have shown."""
 
     def __init__(self, root: Node, stateless: bool, seed: int, executor: Executor) -> None:
         self.root, self.seed, self.executor = root, seed, executor
+        self.spared: Collection[int] = ()  # steps of functions that predicting must not call
         self._stateless = stateless
         self._learned: dict[int, pa.Schema] = {}
         self._tried: Mapping[int, pa.Schema] = {}
@@ -82,6 +95,12 @@ class Planner:
     @property
     def rows_read(self) -> int:
         return self._rows_read + sum(each.rows_read for each in self._analyzers.values())
+
+    def on(self, executor: Executor) -> Planner:
+        """A new planner of the same flow, for another executor."""
+        planner = Planner(self.root, self._stateless, self.seed, executor)
+        planner._learned = dict(self._learned)
+        return planner
 
     def site(self, p: int, size: float, executor: Executor | None = None) -> Site:
         executor = executor or self.executor
@@ -117,11 +136,26 @@ class Planner:
         while True:
             try:
                 program, stateful = self.compile(p, mode, picks or {})
-                outline = program.outline
-                forecast = self.analyzer(p, mode).predict(outline.root, outline.stages)
-                return Draft(p, program, stateful, forecast)
+                return Draft(p, program, stateful, self._predict(program.outline, p, mode))
             except TypeLearned as lesson:
                 self.learn(lesson)
+            except MpcflowError as error:
+                if step_of(error) is not None and 'stage "' not in str(error).partition(":")[0]:
+                    outline = self.compile(p, "metadata", picks or {})[0].outline
+                    error.args = (f"{_destination(outline, step_of(error))}, {error}",)
+                raise
+
+    def _predict(self, outline: Outline, p: int, mode: str) -> Forecast:
+        behind: set[Node] = set()
+        for node in upstream([*outline.stages, outline.root]) if self.spared else ():
+            if node.step in self.spared or not behind.isdisjoint(node.inputs):
+                behind.add(node)
+        stages = [stage for stage in outline.stages if stage not in behind]
+        if outline.root not in behind:
+            return self.analyzer(p, mode).predict(outline.root, stages)
+        forecast = self.analyzer(p, mode).predict(stages[-1], stages)
+        unknown = {stage.name: Load() for stage in outline.stages}
+        return replace(forecast, stages={**unknown, **forecast.stages}, output=Load())
 
     def repicked(self, draft: Draft, operator: Operator, strategy: str) -> Picks:
         """The draft's strategies, but `strategy` for `operator`. No function is tried again."""

@@ -36,7 +36,7 @@ def located(
     if isinstance(error, TypeLearned):
         error.step = error.step or step
         return error
-    if isinstance(error, Overloaded) or getattr(error, "_located", False):
+    if isinstance(error, Overloaded) or step_of(error) is not None:
         return error
     if isinstance(error, MpcflowError):
         worded = MpcflowError(f"{where}, server {server}: {error}")
@@ -45,8 +45,13 @@ def located(
         worded = MpcflowError(f"{summary}\n\n{_traceback(error, file)}")
         worded.__cause__ = error if _can_travel(error) else None
     worded.__suppress_context__ = True
-    worded.__dict__["_located"] = True
+    worded.__dict__["_step"] = step
     return worded
+
+
+def step_of(error: Exception) -> int | None:
+    """The step in which a `located` error was raised."""
+    return getattr(error, "_step", None)
 
 
 def _traceback(error: Exception, file: str | None) -> str:

@@ -16,7 +16,7 @@ from dask.task_spec import List, Task, TaskRef
 from mpcflow.core.budget import Budget
 from mpcflow.core.nodes import Node, Shuffle, Slot, Source
 from mpcflow.core.schemas import schema_of, traits_of
-from mpcflow.runtime.collectors import Hold, Send
+from mpcflow.runtime.collectors import Hold, Look, Send
 from mpcflow.runtime.exchange import Exchange
 from mpcflow.runtime.executors import Key, run_task
 from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage
@@ -41,6 +41,7 @@ class Graph:
     ) -> None:
         self._site, self._slots, self._budget = site, slots, budget
         self._rounds_before = rounds_before
+        self._predicts = any(isinstance(job.collect, Look) for job in jobs)
         self._token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
         self.steps = cut(jobs, self._read_again)
@@ -128,6 +129,8 @@ class Graph:
     def _where(self, step: Step) -> str:
         if step.toward is not None:
             return f'round {self._rounds_before + step.after_round + 1}, stage "{step.toward}", '
+        if self._predicts:  # the planner knows which stage these rows are for, and adds it
+            return ""
         received = [feed.name for feed in step.feeds if isinstance(feed, Shuffle)]
         return f'the result, after stage "{received[0]}", ' if received else "the result, "
 

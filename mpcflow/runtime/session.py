@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mpcflow.compiler.segments import slot_for
 from mpcflow.core.budget import Budget
 from mpcflow.core.nodes import Node, Slot
 from mpcflow.core.schemas import schema_of
@@ -63,13 +62,6 @@ class Session:
             pinned=self.site.layout.pinned,
         )
         return [[found[key].payload for key in each] for each in keys]
-
-    def hold(self, nodes: Sequence[Node]) -> list[Slot]:
-        """Compute `nodes` and keep them, in slots that later visits can read."""
-        slots = [slot_for(node) for node in nodes]
-        held, _ = self.run([self.keeping(node) for node in nodes])
-        self.slots.update(zip(slots, held, strict=True))
-        return slots
 
     def keeping(self, node: Node) -> Job:
         """The job that keeps the rows of `node`."""
