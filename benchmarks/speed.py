@@ -20,11 +20,14 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
+from benchmarks.speed_data import TPCH_TABLES, data_folder, prepare
 from benchmarks.speed_engines import ENGINES
 
 WARM_RUNS = 3
-TPCH = ("customer", "lineitem", "nation", "orders", "region", "supplier")
 # For each job: the engines' method, its tables, and its other arguments.
 JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
     "join": ("join", ("facts", "keys"), (False,)),
@@ -36,7 +39,7 @@ JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
     "group-by-wide": ("group", ("wide_facts",), (True,)),
     "triangles": ("triangles", ("edges",), ()),
     "tpch-3": ("q3", ("customer", "orders", "lineitem"), ()),
-    "tpch-5": ("q5", TPCH, ()),
+    "tpch-5": ("q5", TPCH_TABLES, ()),
 }
 
 
@@ -65,9 +68,6 @@ def _remove(path: Path) -> None:
 
 def _sorted_answer(out: Path) -> list[list[float]]:
     """The rows of the files, the sum of a column, and how many keys are out of order."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
 
     def numbers(file: Path) -> list[int]:
         return [int(digits) for digits in re.findall(r"\d+", file.name)]
@@ -139,8 +139,6 @@ def main() -> None:
     if options.child:
         print(json.dumps(time_job(*options.child, options.data)))
         return
-
-    from benchmarks.speed_data import data_folder, prepare
 
     data = options.data or data_folder(options.scale)
     results: dict[str, dict[str, dict[str, Any]]] = {}

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-FILES = 8
+FILES, LEAST_FILE_ROWS = 8, 150_000
 FACTS, KEYS, EDGES, VERTICES = 16_000_000, 4_000_000, 1_500_000, 100_000
 TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "region", "supplier")
 
@@ -63,6 +63,17 @@ def _tables(scale: float) -> dict[str, Callable[[np.random.Generator], pa.Table]
     }
 
 
+def _tpch(name: str, scale: float) -> pa.Table:
+    """A table from tpchgen-cli, with its string views as strings: Dask cannot join the views."""
+    tool = Path(sysconfig.get_path("scripts")) / "tpchgen-cli"
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["-s", str(scale), "--tables", name, "--output-dir", folder]
+        subprocess.run([tool, "parquet", *options], check=True, capture_output=True)
+        table = pq.read_table(folder)
+    fields = [f.with_type(pa.string()) if f.type == pa.string_view() else f for f in table.schema]
+    return table.cast(pa.schema(fields))
+
+
 def data_folder(scale: float = 1.0) -> Path:
     return Path(tempfile.gettempdir()) / f"mpcflow-benchmark-{scale:g}"
 
@@ -76,12 +87,10 @@ def prepare(folder: Path, scale: float, names: tuple[str, ...]) -> None:
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir(parents=True)
         if name in TPCH_TABLES:
-            tool = Path(sysconfig.get_path("scripts")) / "tpchgen-cli"
-            options = ["-s", str(scale), "--tables", name, "--output-dir", str(staged)]
-            subprocess.run([tool, "parquet", *options], check=True, capture_output=True)
+            table = _tpch(name, scale)
         else:
             table = _tables(scale)[name](np.random.default_rng(list(name.encode())))
-            step = -(-table.num_rows // FILES)
-            for part in range(FILES):
-                pq.write_table(table.slice(part * step, step), staged / f"part-{part}.parquet")
+        step = max(LEAST_FILE_ROWS, -(-table.num_rows // FILES))
+        for part, start in enumerate(range(0, table.num_rows, step)):
+            pq.write_table(table.slice(start, step), staged / f"part-{part}.parquet")
         staged.rename(folder / name)

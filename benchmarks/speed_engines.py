@@ -3,10 +3,13 @@
 A job takes paths of Parquet folders and gives rows of plain values; a sort writes to `out`.
 """
 
+import abc
 import datetime
 import logging
 from collections.abc import Sequence
 from typing import Any
+
+from benchmarks.speed_data import TPCH_TABLES
 
 Rows = list[Sequence[Any]]
 Q3_DATE, Q5_DATES = (
@@ -180,11 +183,11 @@ class Dask:
         return list(revenue.sort_values(ascending=False).items())
 
 
-class Sql:
+class Sql(abc.ABC):
     """The jobs in SQL, for the engines whose users write that."""
 
-    def query(self, sql: str, **tables: str) -> Rows:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def query(self, sql: str, **tables: str) -> Rows: ...
 
     def join(self, facts: str, keys: str, wide: bool) -> Rows:
         columns = ["count(*)", *(f"sum({name})" for name in _values(wide, "a", "b"))]
@@ -219,7 +222,6 @@ class Sql:
         )
 
     def q5(self, *tables: str) -> Rows:
-        names = ("customer", "lineitem", "nation", "orders", "region", "supplier")
         return self.query(
             f"""select n_name, sum(l_extendedprice * (1 - l_discount)) as revenue
                 from nation join region on n_regionkey = r_regionkey
@@ -229,7 +231,7 @@ class Sql:
                 where r_name = 'ASIA'
                 and o_orderdate >= date '{Q5_DATES[0]}' and o_orderdate < date '{Q5_DATES[1]}'
                 group by n_name order by revenue desc""",
-            **dict(zip(names, tables, strict=True)),
+            **dict(zip(TPCH_TABLES, tables, strict=True)),
         )
 
 
