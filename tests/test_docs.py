@@ -28,6 +28,9 @@ def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path):
     (tmp_path / "page.py").write_text(python_in(page), "utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    if page.name in ("README.md", "tutorial.md"):
+        for shown in re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+            assert shown in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
