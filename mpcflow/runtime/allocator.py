@@ -2,7 +2,8 @@
 
 Dask starts workers with MALLOC_TRIM_THRESHOLD_ set, so glibc hands every large array back to the
 system at once, and the next batch pays a page fault for each 4 kB: a third of a join's time. The
-thresholds are raised while tasks run, and put back shortly after the last.
+thresholds are raised while tasks run, and put back shortly after the last. A worker that is
+short of memory gives back what it has freed after each task.
 """
 
 from __future__ import annotations
@@ -14,10 +15,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import psutil
+import pyarrow as pa
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _DEFAULT_MMAP = 128 << 10
 _BUSY_TRIM, _BUSY_MMAP = 64 << 20, 32 << 20
 _IDLE_SECONDS = 0.5
+# Dask counts freed memory that the process keeps: at 70% of the limit it spills, at 80% it pauses.
+_TIGHT = 0.6
 
 
 class _Thresholds:
@@ -33,7 +39,7 @@ class _Thresholds:
         self._timer: threading.Timer | None = None
 
     @contextmanager
-    def raised(self) -> Iterator[None]:
+    def raised(self, memory_limit: int | None) -> Iterator[None]:
         with self._lock:
             self._running += 1
             if self._timer is not None:
@@ -42,6 +48,8 @@ class _Thresholds:
         try:
             yield
         finally:
+            if memory_limit and psutil.Process().memory_info().rss > _TIGHT * memory_limit:
+                self._give_back()
             with self._lock:
                 self._running -= 1
                 if self._libc and not self._running:
@@ -54,6 +62,11 @@ class _Thresholds:
             if self._libc and not self._running:
                 self._set(self._idle_trim, _DEFAULT_MMAP)
                 self._libc.malloc_trim(0)
+
+    def _give_back(self) -> None:
+        pa.default_memory_pool().release_unused()
+        if self._libc:
+            self._libc.malloc_trim(0)
 
     def _set(self, trim: int, mmap: int) -> None:
         if self._libc:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 _PLAIN = (pa.string(), pa.binary())
+_WRITING = pa.ipc.IpcWriteOptions(use_threads=False, allow_64bit=True)
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class Tables:
@@ -58,8 +61,7 @@ def _pack(table: pa.Table) -> pa.Table | pa.Buffer:
 
 def _write(table: pa.Table) -> pa.Buffer:
     def write_to(sink: pa.NativeFile) -> None:
-        options = pa.ipc.IpcWriteOptions(use_threads=False, allow_64bit=True)
-        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        with pa.ipc.new_stream(sink, table.schema, options=_WRITING) as writer:
             writer.write_table(table)
 
     # Measured first, because a stream that grows copies itself again and again.
@@ -84,7 +86,7 @@ def _unpack(packed: pa.Table | pa.Buffer) -> pa.Table:
         packed = _write(packed)
     elif packed.address % 8:
         packed = pa.py_buffer(np.frombuffer(packed, np.uint8).copy())
-    return pa.ipc.open_stream(packed, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+    return pa.ipc.open_stream(packed, options=_READING).read_all()
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,22 @@ class Parcel:
 
     def __sizeof__(self) -> int:
         return self.blocks.__sizeof__()
+
+    def to_record(self, sender: int) -> list[bytes | pa.Buffer]:
+        """The pieces of a record to append to a file. Each is a multiple of 8 bytes long."""
+        streams = [_write(block) for block in self.blocks.tables]
+        sizes = [stream.size for stream in streams]
+        label = pickle.dumps((sender, sizes, self.starts, self.worker, self.stamp))
+        label += bytes(-len(label) % 8)
+        return [len(label).to_bytes(8, "little"), label, *streams]
+
+    @classmethod
+    def from_records(cls, records: pa.Buffer) -> Iterator[tuple[int, Parcel]]:
+        """Each record's sender and parcel. The blocks are views of `records`."""
+        file = pa.BufferReader(records)
+        while length := file.read(8):
+            sender, sizes, *rest = pickle.loads(file.read(int.from_bytes(length, "little")))
+            yield sender, cls(Tables([_unpack(file.read_buffer(size)) for size in sizes]), *rest)
 
 
 @dataclass(frozen=True)

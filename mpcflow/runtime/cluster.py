@@ -51,7 +51,7 @@ class Sealed:
                 f"worker {worker.address} cannot load a function of the flow: {error}. Install "
                 "its module on the workers, or send it with client.upload_file()."
             ) from error
-        with reusing_memory():
+        with reusing_memory(worker.memory_manager.memory_limit):
             return pipeline(task, values, str(worker.name))
 
 

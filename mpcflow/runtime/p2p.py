@@ -6,14 +6,15 @@ exchange falls back on a task for each pair of groups.
 
 from __future__ import annotations
 
-import pickle
-import struct
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from dask.task_spec import TaskRef
 from distributed.shuffle._core import (
     P2PBarrierTask,
@@ -26,12 +27,16 @@ from distributed.shuffle._core import (
     handle_unpack_errors,
     p2p_barrier,
 )
+from distributed.shuffle._limiter import ResourceLimiter
 
 from mpcflow.runtime.blocks import Outbox, Parcel
 from mpcflow.runtime.meter import Output, Receipt
 
-_HEADER = struct.Struct("<qq")  # the sender, and the length of its pickled parcel
-_Shard = tuple[int, int, bytes]  # the sender, the receiver, and header and parcel
+# All that a task sends to a worker: the sender, the groups and sizes of the records, and the
+# records. Dask sends an array with no copy, but pickles bytes, and each item of a list on its own.
+_Shard = tuple[int, np.ndarray, np.ndarray]
+# The most that waits to be sent, and to be written. Dask's own limits add up to over 1 GiB.
+_WAITING_BYTES = 16 << 20
 
 
 class _Run(ShuffleRun):
@@ -39,21 +44,32 @@ class _Run(ShuffleRun):
 
     worker_for: dict[int, str]
 
-    def _shard_partition(self, data: dict[int, Parcel], partition_id: int) -> dict[str, Any]:
-        shards: dict[str, list[_Shard]] = defaultdict(list)
-        while data:
-            group, parcel = data.popitem()
-            body = pickle.dumps(parcel, protocol=5)
-            shard = _HEADER.pack(partition_id, len(body)) + body
-            shards[self.worker_for[group]].append((partition_id, group, shard))
-        return {worker: (partition_id, each) for worker, each in shards.items()}
+    def _shard_partition(self, data: dict[int, Parcel], partition_id: int) -> dict[str, _Shard]:
+        groups: dict[str, list[int]] = defaultdict(list)
+        for group in data:
+            groups[self.worker_for[group]].append(group)
+        shards = {}
+        for worker, its_groups in groups.items():
+            records = [data.pop(group).to_record(partition_id) for group in its_groups]
+            index = np.column_stack([its_groups, [sum(map(len, record)) for record in records]])
+            shards[worker] = partition_id, index, np.frombuffer(b"".join(chain(*records)), np.uint8)
+        return shards
 
-    async def _receive(self, data: list[tuple[int, list[_Shard]]]) -> None:
+    async def send(self, address: str, shards: list[_Shard]) -> Any:
+        try:
+            if address == self.local_address:  # Dask would send these through a socket too
+                return await self.receive(shards)
+            return await super().send(address, shards)
+        finally:
+            shards.clear()  # each of Dask's ten senders keeps the last list that it sent
+
+    async def _receive(self, data: list[_Shard]) -> None:
         self.raise_if_closed()
-        for sender, shards in data:
+        for sender, index, records in data:
             if sender not in self.received:  # a message can be sent twice
                 self.received.add(sender)
-                await self._write_to_disk({(group,): bytes(shard) for _, group, shard in shards})
+                file = pa.BufferReader(records)
+                await self._write_to_disk({(g,): file.read(size) for g, size in index.tolist()})
 
     def _get_output_partition(self, partition_id: int, key: Any, **options: Any) -> list[Parcel]:
         found = dict(self._read_from_disk((partition_id,)))
@@ -63,12 +79,9 @@ class _Run(ShuffleRun):
         return self.worker_for[i]
 
     def read(self, path: Path) -> tuple[list[tuple[int, Parcel]], int]:
-        parcels = []
-        with path.open("rb") as file:
-            while header := file.read(_HEADER.size):
-                sender, length = _HEADER.unpack(header)
-                parcels.append((sender, pickle.loads(file.read(length))))
-            return parcels, file.tell()
+        with pa.OSFile(str(path)) as file:
+            records = file.read_buffer()
+        return list(Parcel.from_records(records)), records.size
 
     def deserialize(self, buffer: Any) -> Any:
         raise NotImplementedError("the rows always go through the disk")
@@ -99,8 +112,8 @@ class _Spec(ShuffleSpec):
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
             scheduler=worker.scheduler,
-            memory_limiter_disk=plugin.memory_limiter_disk,
-            memory_limiter_comms=plugin.memory_limiter_comms,
+            memory_limiter_disk=ResourceLimiter(_WAITING_BYTES, "p2p-disk-limiter"),
+            memory_limiter_comms=ResourceLimiter(_WAITING_BYTES, "p2p-comms-limiter"),
             disk=True,
             loop=worker.loop,
         )
