@@ -6,6 +6,7 @@ import sys
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask
@@ -103,7 +104,14 @@ class Threads(Executor):
             tick(key)
 
         callbacks = [(None, None, None, finished, None)]
-        values, kept = get(tasks, [list(fetch), list(keep)], callbacks=callbacks)
+        pool, interrupted = ThreadPoolExecutor(self.resources.threads), False
+        try:
+            values, kept = get(tasks, [list(fetch), list(keep)], callbacks=callbacks, pool=pool)
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
+        finally:  # after an error, no task may go on writing behind the caller's back
+            pool.shutdown(wait=not interrupted, cancel_futures=True)
         return dict(zip(fetch, values, strict=True)), dict(zip(keep, kept, strict=True))
 
     def gather(self, handles: Sequence[Any]) -> list[Any]:

@@ -1,5 +1,8 @@
 import json
+import threading
+import time
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -74,6 +77,45 @@ def test_the_grouping_of_servers_into_tasks_changes_nothing(
     bounds = tuple(layout.run_starts(20, groups).tolist())
     monkeypatch.setattr(layout.Layout, "of", lambda *_: layout.Layout(bounds, spills=groups == 3))
     assert outcome(plan.run(cluster if on_cluster else None)) == expected
+
+
+def test_every_kind_of_column_comes_through_an_exchange_on_disk(cluster, monkeypatch):
+    ids = range(300)
+    words = pa.array([None if i % 7 == 0 else "é" * (i % 5) for i in ids])
+    rows = pa.table(
+        {
+            "id": ids,
+            "flag": [None if i % 3 == 0 else i % 2 == 0 for i in ids],
+            "word": words,
+            "view": words.cast(pa.string_view()),
+            "coded": words.dictionary_encode(),
+            "price": pa.array(ids, pa.int32()).cast(pa.decimal128(12, 2)),
+            "nested": [{"list": [i] * (i % 3)} for i in ids],
+            "nothing": pa.nulls(300),
+        }
+    )
+    monkeypatch.setattr(layout.Layout, "of", lambda *_: layout.Layout((0, 2, 3, 7), spills=True))
+    result = run_checked(mf.from_data(rows).shuffle("id"), 7, client=cluster).to_arrow()
+    assert result.schema == rows.schema
+    assert sorted(result.to_pylist(), key=lambda row: row["id"]) == rows.to_pylist()
+
+
+def test_on_threads_no_task_outlives_an_error():
+    started, ended = threading.Event(), threading.Event()
+
+    def slow_or_failing(part, server):
+        if server.index == 0:
+            started.wait(30)
+            raise ValueError("bad row")
+        started.set()
+        time.sleep(0.3)
+        ended.set()
+        return part
+
+    flow = mf.range(9).map_partitions(slow_or_failing, schema="same")
+    with dask.config.set(num_workers=2), pytest.raises(mf.MpcflowError, match="bad row"):
+        flow.plan(2, predict="metadata").run()
+    assert ended.is_set()
 
 
 def test_bytes_cross_only_between_workers(cluster):
