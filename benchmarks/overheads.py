@@ -4,7 +4,6 @@ python -m benchmarks.overheads
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,17 +19,7 @@ import pandas as pd
 import mpcflow as mf
 from benchmarks.speed_data import data_folder, prepare
 from benchmarks.speed_engines import Mpcflow
-
-
-def medians(*jobs: Callable[[], object], runs: int = 5) -> list[float]:
-    """The median seconds of each job. They take turns, after one run to warm up."""
-    seconds: list[list[float]] = [[] for _ in jobs]
-    for _ in range(1 + runs):
-        for job, taken in zip(jobs, seconds, strict=True):
-            started = time.perf_counter()
-            job()
-            taken.append(time.perf_counter() - started)
-    return [statistics.median(taken[1:]) for taken in seconds]
+from benchmarks.timing import medians
 
 
 def compare(what: str, first: float, against: str, second: float) -> None:

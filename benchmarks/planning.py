@@ -1,6 +1,6 @@
 """What planning costs beside the run, from Parquet on a local cluster.
 
-    python -m benchmarks.planning [--rows 16000000] [-p 64] [--workers 2] [--repeats 3]
+    python -m benchmarks.planning [--rows 16000000] [-p 64] [--workers 2] [--repeats 5]
 
 Exits with 1 if "scan" takes over 30% of the run's time, "sample" over 10%, or if "sample" reads
 more than twice as many rows at ten times the input.
@@ -9,7 +9,6 @@ more than twice as many rows at ten times the input.
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +18,7 @@ import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 
 import mpcflow as mf
+from benchmarks.timing import medians
 
 SHARES = {"scan": 0.30, "sample": 0.10}
 FILE_ROWS = 1_000_000
@@ -58,24 +58,14 @@ def flows(folder):
     }
 
 
-def fastest(action, repeats):
-    """The least seconds that `action` takes, after one call to compile kernels, and its result."""
-    result, times = action(), []
-    for _ in range(repeats):
-        del result
-        start = time.perf_counter()
-        result = action()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
 def report(name, flow, tenth, mode, client, options):
     """Print one line, and tell whether it meets the targets."""
-    planning, plan = fastest(
-        lambda: flow.plan(options.p, predict=mode, client=client), options.repeats
+    plan, smaller = (each.plan(options.p, predict=mode, client=client) for each in (flow, tenth))
+    planning, running = medians(
+        lambda: flow.plan(options.p, predict=mode, client=client),
+        lambda: plan.run(client),
+        runs=options.repeats,
     )
-    running, _ = fastest(lambda: plan.run(client).report, options.repeats)
-    smaller = tenth.plan(options.p, predict=mode, client=client)
     read, before = (each.to_dict()["planning"]["rows_read"] for each in (plan, smaller))
     met = planning <= SHARES[mode] * running and (mode == "scan" or read <= 2 * before)
     times = f"{planning:8.3f}{running:8.3f}{planning / running:7.0%}"
@@ -89,7 +79,7 @@ def main():
     parser.add_argument("--rows", type=int, default=16_000_000)
     parser.add_argument("-p", type=int, default=64)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
 
     local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

@@ -13,7 +13,7 @@ from mpcflow.analysis.heavy import heavy_keys
 from mpcflow.analysis.local import together
 from mpcflow.analysis.matching import Match, Side, match, with_costly_keys
 from mpcflow.analysis.reservoir import blank
-from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch
+from mpcflow.analysis.sketch import CAP, Cover, Grade, Sketch, count_distinct
 from mpcflow.analysis.step import Step
 from mpcflow.core.behaviour import Pairs
 from mpcflow.core.key_types import cast_keys
@@ -152,7 +152,7 @@ class _Join:
             doubts = sorted([sketch.doubt, other.doubt])  # both often come from one cause
             sketch = replace(sketch, doubt=doubts[1] + doubts[0] / 4).doubted(found.doubt, why)
             if found.partners.rate < 1 <= sketch.rate:
-                sketch = sketch.doubted(3 / np.sqrt(1 + len(np.unique(found.codes))))
+                sketch = sketch.doubted(3 / np.sqrt(1 + count_distinct(found.codes)))
         sketch = sketch.recounted(found.rows.spread)
         return replace(sketch, heavy=heavy_keys(sketch, self._sides[side].on))
 
@@ -179,7 +179,7 @@ class _Join:
             blur=blur,
             table=self._columns(tables, self._paired),
         )
-        if weighted.rate < 1 and len(pairs) > 1.2 * len(np.unique(owners)):
+        if weighted.rate < 1 and len(pairs) > 1.2 * count_distinct(owners):
             drawn = replace(drawn, runs=True)
         if share >= 1:
             return drawn

@@ -248,7 +248,7 @@ class Sketch:
         if picked.weights[0] <= self.weights.min():
             return picked.doubted(0.02)
         picked = picked.left_to_chance(np.random.default_rng(0))
-        return replace(picked, rate=self.rate * len(np.unique(rows)) / len(self), runs=True)
+        return replace(picked, rate=self.rate * count_distinct(rows) / len(self), runs=True)
 
 
 def dealt(positions: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -278,3 +278,8 @@ def of_drawn(drawn: Drawn, rng: np.random.Generator) -> Sketch:
         spread=Spread.certain(drawn.counts),
         counted=True,
     )
+
+
+def count_distinct(numbers: np.ndarray) -> int:
+    """How many different row or group numbers there are, -1 among them."""
+    return int(np.count_nonzero(np.bincount(numbers + 1)))

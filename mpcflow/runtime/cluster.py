@@ -7,6 +7,7 @@ import importlib
 import pickle
 import queue
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from weakref import WeakKeyDictionary
 
 import cloudpickle
 import dask
+from dask.tokenize import normalize_token
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, get_worker
 from distributed.system import MEMORY_LIMIT
@@ -53,6 +55,13 @@ class Sealed:
             ) from error
         with reusing_memory(worker.memory_manager.memory_limit):
             return pipeline(task, values, str(worker.name))
+
+
+class _Tasks(dict[Key, Any]):
+    """A graph that Dask need not name by pickling and hashing every task: no two are the same."""
+
+
+normalize_token.register(_Tasks, lambda tasks: uuid.uuid4().hex)
 
 
 class Cluster(Executor):
@@ -115,7 +124,8 @@ class Cluster(Executor):
         wishes = {"workers": partial(_home, self._threads), "allow_other_workers": True}
         with self._worded():
             with dask.annotate(**wishes if pinned else {}):
-                futures = dict(zip(keys, self._client.get(tasks, keys, sync=False), strict=True))
+                submitted = self._client.get(_Tasks(tasks), keys, sync=False)
+            futures = dict(zip(keys, submitted, strict=True))
             try:
                 values = self._fetch({key: futures[key] for key in fetch}, tick)
             except BaseException:  # Ctrl-C too
