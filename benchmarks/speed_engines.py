@@ -45,7 +45,7 @@ class Mpcflow:
         self.mf, self.client = mpcflow, start_cluster()
 
     def close(self) -> None:
-        self.client.shutdown()
+        self.client.close()
 
     def _rows(self, flow: Any, **options: Any) -> Rows:
         return [list(row.values()) for row in flow.collect(**options).to_pylist()]
@@ -117,7 +117,7 @@ class Dask:
         self.dd, self.client = dask.dataframe, start_cluster()
 
     def close(self) -> None:
-        self.client.shutdown()
+        self.client.close()
 
     def join(self, facts: str, keys: str, wide: bool) -> Rows:
         joined = self.dd.read_parquet(facts).merge(self.dd.read_parquet(keys), on="k")

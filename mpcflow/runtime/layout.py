@@ -9,7 +9,7 @@ from mpcflow.core.limits import MAX_SERVERS, MEMORY_SHARE
 from mpcflow.core.reader import run_starts
 
 _SERVER_BYTES = 16e6  # a server's hash table then stays in the processor's cache
-_GROUP_BYTES = 128e6
+_GROUP_BYTES = 256e6
 # A task holds its rows several times over: read, scattered, packed, and in Dask's buffers.
 _COPIES = 24
 # Past this many groups, a task for each pair of them would swamp the scheduler.

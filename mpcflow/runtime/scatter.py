@@ -17,6 +17,7 @@ from mpcflow.runtime.blocks import Outbox, Parcel, Tables
 
 # Small parts are scattered together, so that the number of blocks does not grow with p.
 _BUNDLE_ROWS = 1 << 19
+_FEW_COPIES = 1.25  # times the rows
 
 
 class Scatter:
@@ -62,9 +63,7 @@ class Scatter:
         if all(rows is None for rows in self._rows):
             blocks = permute(table, places, cuts)
         else:
-            order = np.empty(len(places), np.int64)
-            order[places] = self._chosen_rows()
-            blocks = [take(table, order[start:end]) for start, end in pairwise(cuts)]
+            blocks = _place_rows(table, self._chosen_rows(), places, cuts)
         for group, block in zip(groups, blocks, strict=True):
             first, last = self._bounds[group : group + 2]
             self._blocks[group].append(block)
@@ -79,6 +78,20 @@ class Scatter:
             )
             offset += table.num_rows
         return np.concatenate(chosen)
+
+
+def _place_rows(
+    table: pa.Table, rows: np.ndarray, places: np.ndarray, cuts: Sequence[int]
+) -> list[pa.Table]:
+    """As `permute`, for ascending `rows` of `table`, which may repeat some and leave out others."""
+    if table.num_rows <= len(rows) <= _FEW_COPIES * table.num_rows:
+        copies = np.flatnonzero(rows[1:] == rows[:-1]) + 1
+        if len(rows) - len(copies) == table.num_rows:  # permuting is much faster than taking
+            padded = concat([table, take(table, rows[copies])], table.schema)
+            return permute(padded, np.append(np.delete(places, copies), places[copies]), cuts)
+    order = np.empty(len(places), np.int64)
+    order[places] = rows
+    return [take(table, order[start:end]) for start, end in pairwise(cuts)]
 
 
 @compiled
