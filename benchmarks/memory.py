@@ -3,7 +3,7 @@
     python -m benchmarks.memory [--gigabytes 8]
 
 The cluster has two workers of one thread and 1 GB. It exits with an error if an answer is wrong or
-a worker restarts.
+a worker restarts. The tenth is timed before and after, as a machine's speed can drift.
 """
 
 import argparse
@@ -131,9 +131,12 @@ def main() -> None:
     print("| job | GB | seconds | worker's peak MB | client's peak MB |\n|---|---:|---:|---:|---:|")
     with start_cluster(memory_limit="1GB") as client:
         measure(client, 0.02, chosen, show=False)  # loads the kernels
-        small, large = (measure(client, options.gigabytes / n, chosen, show=True) for n in (10, 1))
+        before, large, after = (
+            measure(client, options.gigabytes / n, chosen, show=True) for n in (10, 1, 10)
+        )
     for name in options.jobs:
-        print(f"{name}: ten times the rows take {large[name] / small[name]:.1f} times as long")
+        ratio = 2 * large[name] / (before[name] + after[name])
+        print(f"{name}: ten times the rows take {ratio:.1f} times as long")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 _PLAIN = (pa.string(), pa.binary())
+_SMALL_BYTES = 1 << 20
 _WRITING = pa.ipc.IpcWriteOptions(use_threads=False, allow_64bit=True)
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -51,6 +52,8 @@ def held_bytes(table: pa.Table) -> int:
 
 def _pack(table: pa.Table) -> pa.Table | pa.Buffer:
     """The table itself, which pickles with no copy, if its buffers hold little but its rows."""
+    if table.get_total_buffer_size() < _SMALL_BYTES:  # each buffer costs Dask more than the copy
+        return _write(table)
     plain = all(
         pa.types.is_primitive(kind) or kind in _PLAIN or pa.types.is_decimal(kind)
         for kind in table.schema.types

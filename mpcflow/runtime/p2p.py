@@ -6,8 +6,11 @@ exchange falls back on a task for each pair of groups.
 
 from __future__ import annotations
 
+import asyncio
+import shutil
 from collections import defaultdict
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -43,6 +46,7 @@ class _Run(ShuffleRun):
     """One worker's end of an exchange."""
 
     worker_for: dict[int, str]
+    files: Path
 
     def _shard_partition(self, data: dict[int, Parcel], partition_id: int) -> dict[str, _Shard]:
         groups: dict[str, list[int]] = defaultdict(list)
@@ -83,6 +87,19 @@ class _Run(ShuffleRun):
             records = file.read_buffer()
         return list(Parcel.from_records(records)), records.size
 
+    async def close(self) -> None:
+        """Dask deletes the files on the event loop, which stalls a worker for seconds if they are
+        large. A second link to each leaves that work to a thread."""
+        if self.closed:
+            return await super().close()
+        links = self.files.with_name(f"{self.files.name}-closed")
+        with suppress(OSError):
+            links.mkdir()
+            for file in self.files.iterdir():
+                (links / file.name).hardlink_to(file)
+        await super().close()
+        return await asyncio.to_thread(shutil.rmtree, links, ignore_errors=True)
+
     def deserialize(self, buffer: Any) -> Any:
         raise NotImplementedError("the rows always go through the disk")
 
@@ -102,12 +119,13 @@ class _Spec(ShuffleSpec):
         self, run_id: int, span_id: str | None, worker_for: dict[int, str], plugin: Any
     ) -> _Run:
         worker = plugin.worker
+        files = Path(worker.local_directory) / f"shuffle-{self.id}-{run_id}"
         run = _Run(
             id=self.id,
             run_id=run_id,
             span_id=span_id,
             local_address=worker.address,
-            directory=str(Path(worker.local_directory) / f"shuffle-{self.id}-{run_id}"),
+            directory=str(files),
             executor=plugin._executor,
             rpc=worker.rpc,
             digest_metric=worker.digest_metric,
@@ -117,7 +135,7 @@ class _Spec(ShuffleSpec):
             disk=True,
             loop=worker.loop,
         )
-        run.worker_for = worker_for
+        run.worker_for, run.files = worker_for, files
         return run
 
 

@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import mpcflow as mf
 from mpcflow.runtime import layout
-from tests.helpers import run_checked, stages
+from tests.helpers import run_checked, stages, wait_until
 
 
 def test_the_meter_against_counts_worked_out_on_paper():
@@ -98,6 +99,11 @@ def test_every_kind_of_column_comes_through_an_exchange_on_disk(cluster, monkeyp
     result = run_checked(mf.from_data(rows).shuffle("id"), 7, client=cluster).to_arrow()
     assert result.schema == rows.schema
     assert sorted(result.to_pylist(), key=lambda row: row["id"]) == rows.to_pylist()
+
+    def files(dask_worker):
+        return list(Path(dask_worker.local_directory).glob("shuffle-*"))
+
+    wait_until(lambda: not any(cluster.run(files).values()))
 
 
 def test_on_threads_no_task_outlives_an_error():
