@@ -12,6 +12,9 @@ from mpcflow.operators.join_terms import LEFT, RIGHT, Terms
 
 # A key is heavy from this part of a server's share on: hashing spreads lighter ones well enough.
 _HEAVY = 1 / 20
+# Up to √p keys of at most this part rarely meet on a server. Even keys show a few by chance, and
+# a layout for them alone would cost every row a look-up.
+_MILD = 1 / 3
 # Fewer sampled rows than this are chance.
 _LEAST_SEEN = 4
 # The sizes of a cell that are tried, in shares. Small cells pack evenly, large ones copy less.
@@ -52,8 +55,8 @@ def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarra
     weight = np.maximum(rows.sum(axis=1) * p / census.total, pairing * generous.prod(1) / shares[1])
     heavy = np.flatnonzero((weight > _HEAVY) & (census.seen.sum(axis=1) >= _LEAST_SEEN))
     heavy = heavy[np.argsort(-weight[heavy], kind="stable")]
-    if not len(heavy):
-        return heavy, np.zeros((0, 2), np.int64), heavy
+    if len(heavy) ** 2 <= p and weight[heavy].max(initial=0) <= _MILD:
+        return heavy[:0], np.zeros((0, 2), np.int64), heavy[:0]
     light = np.array([census.total - rows[heavy].sum(), output - pairs[heavy].sum()]) / p
 
     rows, generous, most = rows[heavy], generous[heavy], np.clip(census.seen[heavy], 1, p)
