@@ -92,6 +92,11 @@ def _unpack(packed: pa.Table | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(packed, options=_READING).read_all()
 
 
+def _codec(size: int) -> str:
+    """LZ4 is faster than a disk. Without its frames it is faster still, but stops at 2 GB."""
+    return "lz4_raw" if size < 1 << 30 else "lz4"
+
+
 @dataclass(frozen=True)
 class Parcel:
     """What one task sends to the servers of another, in blocks.
@@ -109,20 +114,20 @@ class Parcel:
         return self.blocks.__sizeof__()
 
     def to_record(self, sender: int) -> list[bytes | pa.Buffer]:
-        """The pieces of a record to append to a file. Each is a multiple of 8 bytes long."""
+        """The pieces of a compressed record to append to a file."""
         streams = [_write(block) for block in self.blocks.tables]
-        sizes = [stream.size for stream in streams]
+        packed = [pa.compress(stream, _codec(len(stream))) for stream in streams]
+        sizes = [(len(small), len(whole)) for small, whole in zip(packed, streams, strict=True)]
         label = pickle.dumps((sender, sizes, self.starts, self.worker, self.stamp))
-        label += bytes(-len(label) % 8)
-        return [len(label).to_bytes(8, "little"), label, *streams]
+        return [len(label).to_bytes(8, "little"), label, *packed]
 
     @classmethod
-    def from_records(cls, records: pa.Buffer) -> Iterator[tuple[int, Parcel]]:
-        """Each record's sender and parcel. The blocks are views of `records`."""
-        file = pa.BufferReader(records)
+    def from_records(cls, file: pa.NativeFile) -> Iterator[tuple[int, Parcel]]:
+        """Each record's sender and parcel."""
         while length := file.read(8):
             sender, sizes, *rest = pickle.loads(file.read(int.from_bytes(length, "little")))
-            yield sender, cls(Tables([_unpack(file.read_buffer(size)) for size in sizes]), *rest)
+            streams = (pa.decompress(file.read_buffer(part), n, _codec(n)) for part, n in sizes)
+            yield sender, cls(Tables(list(map(_unpack, streams))), *rest)
 
 
 @dataclass(frozen=True)

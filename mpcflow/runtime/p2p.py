@@ -84,8 +84,7 @@ class _Run(ShuffleRun):
 
     def read(self, path: Path) -> tuple[list[tuple[int, Parcel]], int]:
         with pa.OSFile(str(path)) as file:
-            records = file.read_buffer()
-        return list(Parcel.from_records(records)), records.size
+            return list(Parcel.from_records(file)), file.tell()
 
     async def close(self) -> None:
         """Dask deletes the files on the event loop, which stalls a worker for seconds if they are
