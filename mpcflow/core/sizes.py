@@ -59,17 +59,14 @@ def column_bytes(column: pa.ChunkedArray) -> int:
 
 def bytes_between(table: pa.Table, cuts: np.ndarray) -> np.ndarray:
     """The bytes of the rows from each of the ascending `cuts` up to the next."""
-    before = np.zeros(len(cuts), np.int64)
-    for column in table.columns:
-        width = fixed_width(column.type)
-        if width is not None:
-            before += width * cuts
-            continue
+    widths = list(map(fixed_width, table.schema.types))
+    before = cuts * np.int64(sum(filter(None, widths)))
+    for column in (table.column(i) for i, width in enumerate(widths) if width is None):
         start = 0
         for chunk in column.chunks:
             before += _bytes_before(chunk, np.clip(cuts - start, 0, len(chunk)))
             start += len(chunk)
-    return np.diff(before)
+    return before[1:] - before[:-1]
 
 
 def _bytes_before(array: pa.Array, rows: np.ndarray) -> np.ndarray:
