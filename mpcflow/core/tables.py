@@ -30,7 +30,7 @@ def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
 
 
 def compact(table: pa.Table) -> pa.Table:
-    """`table` in one chunk where that can be had cheaply: many servers are about to read it."""
+    """`table` in one chunk where Arrow can manage that."""
     try:
         return table.combine_chunks()
     except pa.ArrowException:  # dictionaries that do not fit one index type

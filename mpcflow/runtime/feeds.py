@@ -10,9 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.sizes import bytes_between, column_bytes, table_bytes
-from mpcflow.core.tables import concat, conform, empty
+from mpcflow.core.tables import compact, concat, conform, empty
 from mpcflow.runtime.blocks import Parcel
 from mpcflow.runtime.meter import MASK, Counts, Output, Receipt
+
+# Kernels pay for each piece of an inbox, so one copy is cheaper than many of so few rows.
+_MANY_PIECES, _SHORT_PIECE = 16, 4096
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,9 @@ class FromStage:
         for index in task.chosen:
             i = index - task.servers.start
             mine = [b.slice(at[i], at[i + 1] - at[i]) for b, at in blocks if at[i] < at[i + 1]]
-            yield concat(mine, self.schema) if mine else shared
+            inbox = concat(mine, self.schema) if mine else shared
+            crumbled = len(mine) > _MANY_PIECES and inbox.num_rows < _SHORT_PIECE * len(mine)
+            yield compact(inbox) if crumbled else inbox
 
 
 Feed = FromSource | FromHeld | FromStage
