@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import shutil
-from collections import defaultdict
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -31,6 +30,7 @@ from distributed.shuffle._core import (
     p2p_barrier,
 )
 from distributed.shuffle._limiter import ResourceLimiter
+from toolz import groupby
 
 from mpcflow.runtime.blocks import Outbox, Parcel
 from mpcflow.runtime.meter import Output, Receipt
@@ -38,7 +38,7 @@ from mpcflow.runtime.meter import Output, Receipt
 # All that a task sends to a worker: the sender, the groups and sizes of the records, and the
 # records. Dask sends an array with no copy, but pickles bytes, and each item of a list on its own.
 _Shard = tuple[int, np.ndarray, np.ndarray]
-# The most that waits to be sent, and to be written. Dask's own limits add up to over 1 GiB.
+# The most of one exchange that waits to be sent, and to be written. Dask would allow over 1 GiB.
 _WAITING_BYTES = 16 << 20
 
 
@@ -49,13 +49,10 @@ class _Run(ShuffleRun):
     files: Path
 
     def _shard_partition(self, data: dict[int, Parcel], partition_id: int) -> dict[str, _Shard]:
-        groups: dict[str, list[int]] = defaultdict(list)
-        for group in data:
-            groups[self.worker_for[group]].append(group)
         shards = {}
-        for worker, its_groups in groups.items():
-            records = [data.pop(group).to_record(partition_id) for group in its_groups]
-            index = np.column_stack([its_groups, [sum(map(len, record)) for record in records]])
+        for worker, groups in groupby(self._get_assigned_worker, data).items():
+            records = [data.pop(group).to_record(partition_id) for group in groups]
+            index = np.column_stack([groups, [sum(map(len, record)) for record in records]])
             shards[worker] = partition_id, index, np.frombuffer(b"".join(chain(*records)), np.uint8)
         return shards
 
