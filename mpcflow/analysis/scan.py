@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from mpcflow.analysis.memo import feeds
 from mpcflow.analysis.needs import united
+from mpcflow.analysis.repeats import without_repeats
 from mpcflow.analysis.reservoir import Draw, Drawn, Reservoir, Share, merged
 from mpcflow.compiler.pruning import prune
 from mpcflow.core.jit import compiled
@@ -22,7 +23,7 @@ from mpcflow.core.routers import Router, Routes, Stay, Traits, reads, traits
 from mpcflow.core.routing import route
 from mpcflow.core.schemas import schema_of, source_bytes, traits_of
 from mpcflow.core.server import Server
-from mpcflow.core.sizes import fixed_width, row_bytes
+from mpcflow.core.sizes import LENGTH_BYTES, fixed_width, row_bytes, table_bytes, text_offsets
 from mpcflow.runtime.executors import Executor
 from mpcflow.runtime.failures import located
 from mpcflow.runtime.session import Session, Visit
@@ -95,7 +96,7 @@ class Scanner:
         for node, columns in zip(bare, wanted.values(), strict=True):
             joined.setdefault(node, set()).update(columns)
         pruned = dict(zip(joined, prune(joined), strict=True))
-        nodes = list(pruned.values())
+        nodes = without_repeats(list(pruned.values()))
         behind = upstream(nodes, feeds)
         sources = [node for node in behind if isinstance(node, Source)]
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
@@ -182,9 +183,9 @@ class _Tally:
         table, *sides = (tables[place] for place in self.places)
         if not table.num_rows:
             return
-        sizes = row_bytes(table.select(self.sized))
+        sized = table.select(self.sized)
         if self.traits.to_all:
-            sums += [[table.num_rows], [np.sum(sizes)]]
+            sums += [[table.num_rows], [table_bytes(sized)]]
             return
         try:
             rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
@@ -192,8 +193,22 @@ class _Tally:
             failure = located(error, f'stage "{self.name}"', server.index, self.step)
             raise failure from failure.__cause__
         _count(read_only(servers), sums[0])
-        if isinstance(sizes, np.ndarray):
-            _weigh(read_only(servers), sizes if rows is None else sizes[rows], sums[1])
+        for column in sized.columns:
+            _add_bytes(column, rows, read_only(servers), sums[1])
+
+
+def _add_bytes(
+    column: pa.ChunkedArray, rows: np.ndarray | None, servers: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add the size of each of the `rows` that are sent, None for all, to its server's."""
+    offsets = list(map(text_offsets, column.chunks))
+    if rows is None and all(each is not None for each in offsets):
+        cuts = np.cumsum([len(chunk) for chunk in column.chunks])
+        for its_servers, ends in zip(np.split(servers, cuts[:-1]), offsets, strict=True):
+            _weigh_text(its_servers, ends, LENGTH_BYTES, sums)
+    else:
+        sizes = np.asarray(row_bytes(pa.table({"": column})))
+        _weigh(servers, sizes if rows is None else sizes[rows], sums)
 
 
 @compiled
@@ -206,6 +221,12 @@ def _count(servers: np.ndarray, counts: np.ndarray) -> None:
 def _weigh(servers: np.ndarray, sizes: np.ndarray, sums: np.ndarray) -> None:
     for row, server in enumerate(servers):
         sums[np.uint32(server)] += sizes[row]
+
+
+@compiled
+def _weigh_text(servers: np.ndarray, ends: np.ndarray, extra: int, sums: np.ndarray) -> None:
+    for row in range(len(servers)):
+        sums[np.uint32(servers[row])] += ends[row + 1] - ends[row] + extra
 
 
 def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:

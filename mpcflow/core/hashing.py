@@ -15,6 +15,7 @@ import pyarrow as pa
 from mpcflow.core import key_buffers as buffers
 from mpcflow.core.jit import compiled
 from mpcflow.core.key_buffers import read_only
+from mpcflow.core.unaligned import load
 
 _NULL = np.uint64(0x6A09E667F3BCC908)
 _FRACTION = np.uint64(0xBB67AE8584CAA73B)
@@ -89,7 +90,7 @@ def _valid_words(array: pa.Array) -> np.ndarray:
         return _list_words(buffers.list_lengths(array), value_words(array.flatten()))
     if pa.types.is_union(kind):
         return _union_words(array)
-    return _byte_words(*buffers.byte_strings(array))
+    return _byte_words(*buffers.stored_bytes(array))
 
 
 def _union_words(array: pa.UnionArray) -> np.ndarray:
@@ -159,17 +160,18 @@ def _list_words(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _byte_words(ends: np.ndarray, eights: np.ndarray) -> np.ndarray:
-    words, last = np.empty(len(ends) - 1, np.uint64), len(eights) - 1
+def _byte_words(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
+    u = np.uint64
+    words = np.empty(len(ends) - 1, u)
     for row in range(len(words)):
-        at, end = ends[row], ends[row + 1]
-        word = np.uint64(end - at + 1) * np.uint64(0xD1342543DE82EF95)
-        while end - at > 8:
-            word = _mix(word ^ eights[np.uint64(at)])
-            at += 8
-        if end > at:
-            start = min(at, last)  # never read past the buffer's end
-            tail = eights[np.uint64(start)] >> np.uint64(8 * (at - start))
-            word ^= tail & ~np.uint64(0) >> np.uint64(64 - 8 * (end - at))
+        at, end = u(ends[row]), u(ends[row + 1])
+        word = (end - at + u(1)) * u(0xD1342543DE82EF95)
+        while end - at > u(8):
+            word, at = _mix(word ^ load(data, at)), at + u(8)
+        if at < end and at + u(8) <= u(len(data)):
+            word ^= load(data, at) & ~u(0) >> u(64) - u(8) * (end - at)
+        else:  # never read past the buffer's end
+            for byte in range(at, end):
+                word ^= u(data[byte]) << u(8) * (byte - at)
         words[row] = word
     return words

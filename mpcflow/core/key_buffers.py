@@ -104,17 +104,21 @@ def byte_strings(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     Value i lies from byte `ends[i]` up to `ends[i + 1]`. `eights[b]` is the uint64 that starts
     at byte b, so that a loop can read eight bytes at once wherever they lie.
     """
+    ends, data = stored_bytes(array)
+    data = data if len(data) >= 16 else np.concatenate([data, np.zeros(16, np.uint8)])
+    eights = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    return read_only(ends.astype(np.int64, copy=False)), read_only(eights)
+
+
+def stored_bytes(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """As `byte_strings`, but the ends in their own width, and then the plain bytes."""
     kind, buffers, rows = array.type, array.buffers(), len(array)
     if kind in _BYTES:
         width = 4 if kind in _BYTES[:2] else 8
         ends = np.frombuffer(buffers[1], f"i{width}", rows + 1, width * array.offset)
     else:
         ends = np.arange(array.offset, array.offset + rows + 1) * kind.byte_width
-    data = buffers[-1] or b""
-    if len(data) < 16:
-        data = bytes(data).ljust(16, b"\0")
-    eights = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    return read_only(ends.astype(np.int64, copy=False)), read_only(eights)
+    return read_only(ends), read_only(np.frombuffer(buffers[-1] or b"", np.uint8))
 
 
 def decimal_numbers(array: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -78,6 +78,12 @@ class Reader(ABC):
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         """How to read the runs of `servers`. Rows that fail a condition may be left out."""
 
+    def scan_distinct(
+        self, columns: Sequence[str], p: int, servers: range, conditions: Conditions, most: int
+    ) -> Scan:
+        """`scan`, but a server with up to `most` distinct rows may get just the first of each."""
+        return self.scan(columns, p, servers, conditions)
+
     def counts(self, p: int) -> np.ndarray | None:
         """The rows that each server is dealt, if that is known without a scan."""
         return None if self.rows is None else np.diff(run_starts(self.rows, p))

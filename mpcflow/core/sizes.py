@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 _TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-_LENGTH_BYTES = 4
+LENGTH_BYTES = 4
 
 
 def fixed_width(kind: pa.DataType) -> int | None:
@@ -71,12 +71,12 @@ def bytes_between(table: pa.Table, cuts: np.ndarray) -> np.ndarray:
 
 
 def _bytes_before(array: pa.Array, rows: np.ndarray) -> np.ndarray:
-    if (offsets := _text_offsets(array)) is not None:
-        return offsets[rows] - offsets[0] + _LENGTH_BYTES * rows
+    if (offsets := text_offsets(array)) is not None:
+        return offsets[rows] - offsets[0] + LENGTH_BYTES * rows
     return np.concatenate([[0], np.cumsum(_value_bytes(array))])[rows]
 
 
-def _text_offsets(array: pa.Array) -> np.ndarray | None:
+def text_offsets(array: pa.Array) -> np.ndarray | None:
     """Where each value starts and the last ends, if they are plain text with no null."""
     if array.type not in _TEXT[:2] or not len(array) or array.null_count:
         return None
@@ -92,10 +92,10 @@ def _value_bytes(array: pa.Array) -> np.ndarray:
         return _value_bytes(array.storage)
     if kind in _VIEWS:
         return _value_bytes(array.cast(_VIEWS[kind]))
-    if (offsets := _text_offsets(array)) is not None:
-        return np.add(np.diff(offsets), _LENGTH_BYTES, dtype=np.int64)
+    if (offsets := text_offsets(array)) is not None:
+        return np.add(np.diff(offsets), LENGTH_BYTES, dtype=np.int64)
     if kind in _TEXT:
-        return pc.binary_length(array).fill_null(0).to_numpy().astype(np.int64) + _LENGTH_BYTES
+        return pc.binary_length(array).fill_null(0).to_numpy().astype(np.int64) + LENGTH_BYTES
     if pa.types.is_run_end_encoded(kind):
         return _value_bytes(pc.run_end_decode(array))
     if pa.types.is_dictionary(kind):
@@ -109,7 +109,7 @@ def _value_bytes(array: pa.Array) -> np.ndarray:
         array = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
     ends = np.cumsum(pc.list_value_length(array).fill_null(0).to_numpy())
     running = np.concatenate([[0], np.cumsum(_value_bytes(array.flatten()))])
-    return np.diff(running[ends], prepend=0) + _LENGTH_BYTES
+    return np.diff(running[ends], prepend=0) + LENGTH_BYTES
 
 
 def _union_bytes(array: pa.UnionArray) -> np.ndarray:

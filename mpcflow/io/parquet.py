@@ -29,6 +29,7 @@ from mpcflow.io.dealing import (
 )
 from mpcflow.io.files import File, StorageOptions, for_each, list_files, source_name
 from mpcflow.io.parquet_groups import Stretch, pieces, plain_bytes, read_footer
+from mpcflow.io.parquet_repeats import distinct_parts
 from mpcflow.io.pruning import Test, usable_tests
 
 # A row group can only be read from its start, and each visit decodes a page of every column.
@@ -122,13 +123,26 @@ class ParquetReader(Reader):
         return Sample(concat(tables, schema), places / max(1, self.rows), rows_read)
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
-        cuts, tests = bounds(self.rows, p, servers), usable_tests(conditions, self.schema)
-        stretches = [
+        cuts = bounds(self.rows, p, servers)
+        stretches = self._stretches(cuts, conditions)
+        return Scan(partial(_scan, stretches, cuts, project(self.schema, columns)))
+
+    def scan_distinct(
+        self, columns: Sequence[str], p: int, servers: range, conditions: Conditions, most: int
+    ) -> Scan:
+        if self.rows <= p * most or not all(file.local for file in self._files):
+            return self.scan(columns, p, servers, conditions)
+        cuts = bounds(self.rows, p, servers)
+        stretches = self._stretches(cuts, conditions)
+        return Scan(partial(_scan_distinct, stretches, cuts, project(self.schema, columns), most))
+
+    def _stretches(self, cuts: Sequence[int], conditions: Conditions) -> list[Stretch]:
+        tests = usable_tests(conditions, self.schema)
+        return [
             self._stretch(block, cuts[-1])
             for block in overlapping(self._starts, cuts[0], cuts[-1])
             if not any(self._rules_out(test, block) for test in tests)
         ]
-        return Scan(partial(_scan, stretches, cuts, project(self.schema, columns)))
 
     def _stretch(self, block: int, stop: int) -> Stretch:
         i, group = self._groups[block]
@@ -172,3 +186,13 @@ def _pick(schema: pa.Schema, visits: Sequence[tuple[Stretch, np.ndarray]]) -> pa
 
 def _scan(stretches: list[Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:
     return deal(pieces(stretches, schema, quick=True), cuts, schema)
+
+
+def _scan_distinct(
+    stretches: list[Stretch], cuts: list[int], schema: pa.Schema, most: int
+) -> Iterator[pa.Table]:
+    for table in distinct_parts(stretches, cuts, schema, most):
+        cuts = cuts[1:]
+        yield table
+    left = [stretch for stretch in stretches if stretch.start + stretch.rows > cuts[0]]
+    yield from _scan(left, cuts, schema)

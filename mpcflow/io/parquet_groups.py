@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, repeat
@@ -16,7 +16,8 @@ from mpcflow.core.tables import project
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, checked, widen
 from mpcflow.io.files import File, reading
-from mpcflow.io.parquet_integers import Integers, is_worth_decoding
+from mpcflow.io.parquet_columns import Integers, Strings, decoder, is_worth_decoding
+from mpcflow.io.parquet_pages import Pages
 from mpcflow.io.snappy import Malformed
 
 _BATCH_ROWS = 1 << 20
@@ -58,7 +59,17 @@ def read_footer(file: File) -> Footer:
 
 
 def pieces(stretches: Sequence[Stretch], schema: pa.Schema, quick: bool) -> Iterator[Piece]:
-    """The rows of `stretches`. With `quick`, compiled loops may decode their integers."""
+    """The rows of `stretches`. With `quick`, compiled loops may decode their keys."""
+    for group in open_groups(stretches, schema):
+        start, file = group.stretch.start, group.stretch.file
+        with _reading(file):
+            for table in group.batches(quick and file.local):
+                yield start, group.completed(table, schema)
+                start += table.num_rows
+
+
+def open_groups(stretches: Sequence[Stretch], schema: pa.Schema) -> Iterator[Group]:
+    """Each stretch, ready to be read until the next is asked for."""
     for file, its_stretches in groupby(stretches, lambda stretch: stretch.file):
         with _opened(file) as (source, parquet):
             footer = Footer(parquet.metadata, parquet.schema_arrow)
@@ -66,36 +77,37 @@ def pieces(stretches: Sequence[Stretch], schema: pa.Schema, quick: bool) -> Iter
             for stretch in its_stretches:
                 if footer.metadata.num_rows != stretch.file_rows:
                     raise file.changed()
-                group, start = _Group(parquet, footer, stretch, names), stretch.start
-                for table in group.batches(source if quick and file.local else None):
-                    table = hive.with_constants(table, stretch.constants, schema.names)
-                    yield start, widen(table, schema, file)
-                    start += table.num_rows
+                yield Group(source, parquet, footer, stretch, names)
+
+
+def _reading(file: File) -> AbstractContextManager[None]:
+    return reading(f"{file} (Parquet)")
 
 
 @contextmanager
 def _opened(file: File) -> Iterator[tuple[Any, pq.ParquetFile]]:
     # With a buffer, pages are fetched as they are decoded, so a huge row group is never held.
     buffer = 64 << 10 if file.local else 4 << 20
-    with reading(f"{file} (Parquet)"), file.open() as source:
+    with _reading(file), file.open() as source:
         yield source, pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False)
 
 
 @dataclass(frozen=True)
-class _Group:
-    """The columns `names` of one stretch."""
+class Group:
+    """The columns `names` of one stretch, in the open file `source`."""
 
+    source: Any
     parquet: pq.ParquetFile
     footer: Footer
     stretch: Stretch
     names: Sequence[str]
 
-    def batches(self, source: Any) -> Iterator[pa.Table]:
-        """The rows. Given the open file, it decodes integers itself for as long as it can."""
+    def batches(self, quick: bool) -> Iterator[pa.Table]:
+        """The rows. With `quick`, it decodes keys itself for as long as it can."""
         done = 0
-        if source is not None and (integers := dict(self._integers(source))):
-            with suppress(Malformed):
-                for table in self._decoded(integers):
+        with suppress(Malformed):
+            if quick and (decoders := dict(self._decoders())):
+                for table in self._decoded(decoders):
                     done += table.num_rows
                     yield table
                 return
@@ -103,20 +115,32 @@ class _Group:
             yield table.slice(min(done, table.num_rows))
             done = max(0, done - table.num_rows)
 
-    def _integers(self, source: Any) -> Iterator[tuple[str, Integers]]:
-        metadata = self.footer.metadata
-        for name in self.names:
-            kind, leaf = self.footer.schema.field(name).type, self.footer.leaves[name][0]
-            chunk = metadata.row_group(self.stretch.group).column(leaf)
-            if is_worth_decoding(chunk, kind, self.stretch.rows):
-                optional = bool(metadata.schema.column(leaf).max_definition_level)
-                yield name, Integers(source, chunk, kind, optional)
+    def completed(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
+        """Rows of this group, with all the columns of the source's `schema`."""
+        table = hive.with_constants(table, self.stretch.constants, schema.names)
+        return widen(table, schema, self.stretch.file)
 
-    def _decoded(self, integers: Mapping[str, Integers]) -> Iterator[pa.Table]:
-        for table in self._by_arrow([name for name in self.names if name not in integers]):
-            if integers:
+    def chunk(self, name: str) -> pq.ColumnChunkMetaData:
+        """What the footer says of a flat column."""
+        group = self.footer.metadata.row_group(self.stretch.group)
+        return group.column(self.footer.leaves[name][0])
+
+    def pages(self, name: str) -> Pages:
+        """The pages of a flat column."""
+        column = self.footer.metadata.schema.column(self.footer.leaves[name][0])
+        return Pages(self.source, self.chunk(name), bool(column.max_definition_level))
+
+    def _decoders(self) -> Iterator[tuple[str, Integers | Strings]]:
+        for name in self.names:
+            kind = self.footer.schema.field(name).type
+            if is_worth_decoding(self.chunk(name), kind, self.stretch.rows):
+                yield name, decoder(self.pages(name), kind)
+
+    def _decoded(self, decoders: Mapping[str, Integers | Strings]) -> Iterator[pa.Table]:
+        for table in self._by_arrow([name for name in self.names if name not in decoders]):
+            if decoders:
                 columns = {
-                    name: integers[name].read(len(table)) if name in integers else table[name]
+                    name: decoders[name].read(len(table)) if name in decoders else table[name]
                     for name in self.names
                 }
                 table = pa.table(columns, project(self.footer.schema, self.names))

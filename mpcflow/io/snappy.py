@@ -1,6 +1,6 @@
-"""Snappy decompression for columns of integers, which can stop partway and go on later.
+"""Snappy decompression for columns of keys, which can stop partway and go on later.
 
-Integers compress to a few literal bytes and a short copy for each value. Taking both from one
+Keys compress to a few literal bytes and a short copy for each value. Taking both from one
 word is twice as fast as Arrow's general decoder, and no library gives just the start of a block.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpcflow.core.jit import compiled
+from mpcflow.core.unaligned import load, store
 
 # The bytes past their ends that both buffers must have, as whole words are read and written.
 SLACK = 32
@@ -44,6 +45,12 @@ class Block:
             self._read, self._written = done
         return self._bytes[:count]
 
+    def padded(self) -> np.ndarray:
+        """All the bytes, and `SLACK` more."""
+        self.first(self.size)
+        assert self._bytes is not None
+        return self._bytes
+
 
 def varint(data: bytes) -> tuple[int, int]:
     """The number that `data` starts with, in seven bits a byte, and where it ends."""
@@ -66,21 +73,6 @@ _COPIES = np.array([_describe(tag) for tag in range(256)], np.uint32)
 
 
 @compiled
-def _load(data: np.ndarray, at: np.uint64) -> np.uint64:
-    """Eight bytes as a word. The compiler makes one instruction of this loop."""
-    word = np.uint64(0)
-    for i in range(8):
-        word |= np.uint64(data[at + np.uint64(i)]) << np.uint64(8 * i)
-    return word
-
-
-@compiled
-def _store(data: np.ndarray, at: np.uint64, word: np.uint64) -> None:
-    for i in range(8):
-        data[at + np.uint64(i)] = word >> np.uint64(8 * i)
-
-
-@compiled
 def _unpack(
     packed: np.ndarray, out: np.ndarray, read: int, written: int, stop: int
 ) -> tuple[int, int]:
@@ -88,10 +80,10 @@ def _unpack(
     u = np.uint64
     at, end, to, size = u(read), u(len(packed) - SLACK), u(written), u(len(out) - SLACK)
     while at < end and to < u(stop):
-        word = _load(packed, at)
+        word = load(packed, at)
         if not word & u(0xF3):  # a literal of up to 4 bytes, so the word has the next tag too
             bits = (word & u(12)) * u(2)
-            _store(out, to, word >> u(8))
+            store(out, to, word >> u(8))
             at, to = at + (bits >> u(3)) + u(2), to + (bits >> u(3)) + u(1)
             word = word >> u(16) >> bits
             if at >= end:
@@ -99,31 +91,31 @@ def _unpack(
         kind, copy = word & u(3), u(_COPIES[word & u(255)])
         length, offset = copy & u(255), word >> u(8) & copy >> u(16) | copy & u(0x700)
         if length - u(1) < u(16) and length <= offset <= to:
-            low, high = _load(out, to - offset), _load(out, to - offset + u(8))
-            _store(out, to, low)
-            _store(out, to + u(8), high)
+            low, high = load(out, to - offset), load(out, to - offset + u(8))
+            store(out, to, low)
+            store(out, to + u(8), high)
             at, to = at + kind + u(1), to + length
         elif kind == 0:
             length, at = (word >> u(2) & u(63)) + u(1), at + u(1)
             if length > 60:
                 extra = length - u(60)
-                length, at = (_load(packed, at) & (u(1) << u(8) * extra) - u(1)) + u(1), at + extra
+                length, at = (load(packed, at) & (u(1) << u(8) * extra) - u(1)) + u(1), at + extra
             if at + length > end or to + length > size:
                 return 0, 0
             for i in range(u(0), length, u(8)):
-                _store(out, to + u(i), _load(packed, at + u(i)))
+                store(out, to + u(i), load(packed, at + u(i)))
             at, to = at + length, to + length
         else:
             if kind == 3:
                 length, offset = (
                     (word >> u(2) & u(63)) + u(1),
-                    _load(packed, at + u(1)) & u(2**32 - 1),
+                    load(packed, at + u(1)) & u(2**32 - 1),
                 )
                 at += u(1)
             if not u(0) < offset <= to or to + length > size:
                 return 0, 0
             # A word's first `offset` bytes are right even if the copy overlaps itself.
             for i in range(u(0), length, min(offset, u(8))):
-                _store(out, to + u(i), _load(out, to + u(i) - offset))
+                store(out, to + u(i), load(out, to + u(i) - offset))
             at, to = at + kind + u(1), to + length
     return np.int64(at), np.int64(to)  # type: ignore[return-value]

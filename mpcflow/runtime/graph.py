@@ -8,6 +8,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -183,11 +184,9 @@ class Graph:
             reads[exchange.name] = exchange.senders(task.group)
             return exchange.parcels(task.group, self.tasks)
         assert isinstance(node, Source)
-        columns = schema_of(node).names
-        scans = [
-            node.reader.scan(columns, self._site.p, run, node.conditions)
-            for run in _runs(task.chosen)
-        ]
+        columns, reader = schema_of(node).names, node.reader
+        ask = partial(reader.scan_distinct, most=node.few_rows) if node.few_rows else reader.scan
+        scans = [ask(columns, self._site.p, run, node.conditions) for run in _runs(task.chosen)]
         return [
             List(scan.read, *(executor.refer(value, self.tasks) for value in scan.inputs))
             for scan in scans

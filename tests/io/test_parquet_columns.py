@@ -7,12 +7,14 @@ import pytest
 
 import mpcflow as mf
 from mpcflow.io import parquet_groups
-from mpcflow.io.parquet_integers import Integers
+from mpcflow.io.parquet_columns import decoder
+from mpcflow.io.parquet_pages import Pages
 from mpcflow.io.snappy import Malformed
 from tests.io.scans import reader_of, whole
 
 ROWS = 70_003
 RNG = np.random.default_rng(0)
+TEXTS = pa.array([f"user-{n}" for n in RNG.zipf(1.05, ROWS)])
 TABLE = pa.table(
     {
         "signed": RNG.integers(-(1 << 22), 1 << 22, ROWS),
@@ -20,6 +22,10 @@ TABLE = pa.table(
         "narrow": (np.arange(ROWS, dtype=np.int32) // 3 - 99),
         "few": np.where(np.arange(ROWS) % 5000 < 2500, 7, RNG.integers(300, size=ROWS)),
         "same": np.full(ROWS, 5),
+        "text": TEXTS,
+        "large": TEXTS.cast(pa.large_string()),
+        "bytes": [RNG.bytes(n) for n in RNG.integers(40, size=ROWS)],
+        "words": np.array(["", "a", "długie słowo " * 9])[np.arange(ROWS) * 3 // ROWS],
     }
 )
 REQUIRED = pa.schema(field.with_nullable(False) for field in TABLE.schema)
@@ -48,8 +54,8 @@ def decoded(path, leaf, *batches):
     field = parquet.schema_arrow.field(leaf)
     with pa.OSFile(str(path)) as source:
         chunk = parquet.metadata.row_group(0).column(leaf)
-        integers = Integers(source, chunk, field.type, field.nullable)
-        return pa.chunked_array([integers.read(rows) for rows in batches])
+        column = decoder(Pages(source, chunk, field.nullable), field.type)
+        return pa.chunked_array([column.read(rows) for rows in batches])
 
 
 @pytest.fixture
@@ -57,13 +63,16 @@ def decoded_rows(monkeypatch):
     """The sizes of the batches that Arrow was spared."""
     sizes = []
 
-    class Counted(Integers):
+    class Counted:
+        def __init__(self, *args):
+            self._decoder = decoder(*args)
+
         def read(self, rows):
-            values = super().read(rows)
+            values = self._decoder.read(rows)
             sizes.append(rows)
             return values
 
-    monkeypatch.setattr(parquet_groups, "Integers", Counted)
+    monkeypatch.setattr(parquet_groups, "decoder", Counted)
     monkeypatch.setattr(parquet_groups, "_BATCH_ROWS", 25_000)
     return sizes
 
@@ -72,27 +81,28 @@ def decoded_rows(monkeypatch):
 def test_the_values_are_those_written(writer, tmp_path):
     WRITERS[writer](TABLE, path := tmp_path / "t.parquet")
     for leaf, column in enumerate(TABLE.columns):
-        assert decoded(path, leaf, 1, 30_000, ROWS - 30_001).equals(column)
-    with pytest.raises(Malformed):
-        decoded(path, 0, ROWS + 1)
+        assert decoded(path, leaf, 1, 30_000, ROWS - 30_001).cast(column.type).equals(column)
+        with pytest.raises(Malformed):
+            decoded(path, leaf, ROWS + 1)
 
 
-def test_integers_line_up_with_the_columns_that_arrow_reads(decoded_rows, tmp_path):
+def test_keys_line_up_with_the_columns_that_arrow_reads(decoded_rows, tmp_path):
     text = TABLE["signed"].cast(pa.string())
     table = pa.table({"text": text, "n": TABLE["signed"], "in": TABLE.to_struct_array()})
     pq.write_table(table, path := tmp_path / "t.parquet")
     assert whole(mf.read_parquet(path), 7, tasks=1).equals(table)
-    assert sum(decoded_rows) == ROWS
+    assert sum(decoded_rows) == 2 * ROWS
     assert whole(mf.read_parquet(path), 7, columns=["n"]).equals(table.select(["n"]))
     sample = reader_of(mf.read_parquet(path)).sample(["n", "text"], 500, 0).table
     assert sample["n"].cast(pa.string()).equals(sample["text"])
 
 
+@pytest.mark.parametrize("kind", ["int64", "string"])
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
 def test_arrow_takes_over_at_a_null_that_the_footer_did_not_tell_of(
-    version, decoded_rows, tmp_path
+    version, kind, decoded_rows, tmp_path
 ):
-    table = pa.table({"n": pa.array(np.arange(ROWS), mask=np.arange(ROWS) == ROWS - 9)})
+    table = pa.table({"n": pa.array(np.arange(ROWS), mask=np.arange(ROWS) == ROWS - 9).cast(kind)})
     path = tmp_path / "t.parquet"
     pq.write_table(table, path, write_statistics=False, data_page_version=version)
     assert whole(mf.read_parquet(path), tasks=1).equals(table)
@@ -102,15 +112,17 @@ def test_arrow_takes_over_at_a_null_that_the_footer_did_not_tell_of(
 @pytest.mark.parametrize("encoding", ["DELTA_BINARY_PACKED", "BYTE_STREAM_SPLIT"])
 def test_other_encodings_are_left_to_arrow(encoding, tmp_path):
     path = tmp_path / "t.parquet"
-    pq.write_table(TABLE, path, use_dictionary=False, column_encoding=encoding)
+    encodings = {"signed": encoding, "text": "DELTA_LENGTH_BYTE_ARRAY", "large": "DELTA_BYTE_ARRAY"}
+    pq.write_table(TABLE, path, use_dictionary=False, column_encoding=encodings)
     assert whole(mf.read_parquet(path)).equals(TABLE)
 
 
+@pytest.mark.parametrize("name", ["signed", "text"])
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
-def test_damaged_pages_are_refused_unless_arrow_reads_the_same(version, tmp_path):
+def test_damaged_pages_are_refused_unless_arrow_reads_the_same(version, name, tmp_path):
     path, rng, refused = tmp_path / "t.parquet", np.random.default_rng(2), 0
     options = {"data_page_size": 1, "write_batch_size": 40, "dictionary_pagesize_limit": 500}
-    pq.write_table(TABLE.select(["signed"])[:200], path, data_page_version=version, **options)
+    pq.write_table(TABLE.select([name])[:200], path, data_page_version=version, **options)
     good = path.read_bytes()
     size = pq.read_metadata(path).row_group(0).column(0).total_compressed_size
     for _ in range(600):
@@ -122,7 +134,7 @@ def test_damaged_pages_are_refused_unless_arrow_reads_the_same(version, tmp_path
         except Malformed:
             refused += 1
         else:
-            unharmed = found.equals(TABLE["signed"][:200])
+            unharmed = found.equals(TABLE[name][:200])
             assert unharmed or found.equals(pq.ParquetFile(path).read().column(0))
     assert refused
 
