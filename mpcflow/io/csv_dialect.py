@@ -31,6 +31,16 @@ class Dialect:
     comment: str = ""
     header: bytes = b""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether rows are written as Arrow reads them, and no line is a comment."""
+        return self.quoting == "doubled" and not (self.padded or self.comment or self.sep == BLANKS)
+
+    @property
+    def odd_starts(self) -> bytes:
+        """The bytes that a line which is no row can start with, unless it is the header."""
+        return b" \t\x1a" + BOM[:1] + self.sep.encode() + self.comment.encode()[:1]
+
     @cached_property
     def _seps(self) -> bytes:
         """The separators, for a character class."""
@@ -111,8 +121,7 @@ class Dialect:
 
     def _has_noise(self, data: bytes) -> bool:
         """Whether any line is no row. A line's first bytes rule that out for nearly all."""
-        firsts = b" \t\x1a" + BOM[:1] + self.sep.encode() + self.comment.encode()[:1]
-        if len(data) > _WORTH_SCREENING and not line_may_start(data, firsts, self.header):
+        if len(data) > _WORTH_SCREENING and not line_may_start(data, self.odd_starts, self.header):
             return False
         return bool(re.match(self._noise, data) or re.search(rb"\n" + self._noise, data))
 

@@ -13,12 +13,15 @@ import pyarrow.csv
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.io.csv_dialect import Dialect
+from mpcflow.io.csv_fields import cut
 from mpcflow.io.text_blocks import Block, Syntax
 from mpcflow.io.text_files import Stream
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LOOK_AHEAD = 1 << 16
 _FIELD_BYTES = 64 << 20
+# Arrow gets through fewer bytes in less time than compiled loops take to load.
+_WORTH_CUTTING = 1 << 20
 _SPARE = "\0after the last separator"
 
 
@@ -30,6 +33,10 @@ class CsvSyntax(Syntax):
     names: tuple[str, ...]
     has_header: bool = False
     trailing: bool = False
+
+    @property
+    def _fields(self) -> list[str]:
+        return [*self.names, _SPARE] if self.trailing else list(self.names)
 
     @property
     def _width(self) -> int:
@@ -74,9 +81,9 @@ class CsvSyntax(Syntax):
         whole = rows if good == len(data) else rows[:-1]
         return all(len(self.dialect.cells(record)) == self._width for record in whole)
 
-    def check(self, offset: int, data: bytes) -> None:
-        if (good := self.dialect.well_quoted(data)) < len(data):
-            error = self._misquoted(offset + good)
+    def _check_quotes(self, block: Block) -> None:
+        if (good := self.dialect.well_quoted(block.data)) < len(block.data):
+            error = self._misquoted(block.offset + good)
             raise MpcflowError(
                 f"{error} If the quotes are right, the file was split inside a field that looks "
                 "like rows: compress it, and it is read from its start."
@@ -92,22 +99,30 @@ class CsvSyntax(Syntax):
     def parse(self, block: Block, columns: Sequence[str]) -> pa.Table:
         """The block's `columns`, as strings. Empty fields, and columns it lacks, are null."""
         block.require_utf8()
-        data = self.dialect.standard(block.data)
-        try:
-            table = self._parse(data, columns)
-        except pa.ArrowInvalid:
-            table = self._parse(b"".join(self._mended(block)), columns)
+        wanted = list(dict.fromkeys([*columns, *self._fields[len(self.names) :]]))
+        if (table := self._cut(block.data, wanted)) is None:
+            if block.end_is_guessed:
+                self._check_quotes(block)
+            try:
+                table = self._parse(self.dialect.standard(block.data), wanted)
+            except pa.ArrowInvalid:
+                table = self._parse(b"".join(self._mended(block)), wanted)
         if self.trailing and (row := pc.index(table[_SPARE].is_valid(), True).as_py()) >= 0:
             raise self.row_error(block, row, "there is a field after the last column.")
         return table.select(list(columns))
 
+    def _cut(self, data: bytes, columns: Sequence[str]) -> pa.Table | None:
+        if len(data) <= _WORTH_CUTTING or not set(columns) <= set(self._fields):
+            return None
+        found = cut(data, self.dialect, self._width, list(map(self._fields.index, columns)))
+        return None if found is None else pa.table(found, names=columns)
+
     def _parse(self, data: bytes, columns: Sequence[str]) -> pa.Table:
-        spare = [_SPARE] if self.trailing else []
-        types = dict.fromkeys([*columns, *spare], pa.string())
+        names, types = self._fields, dict.fromkeys(columns, pa.string())
         return pyarrow.csv.read_csv(
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 16, column_names=[*self.names, *spare]
+                use_threads=False, block_size=len(data) + 16, column_names=names
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.sep,

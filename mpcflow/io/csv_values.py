@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core.jit import compiled
+from mpcflow.core.key_buffers import stored_bytes
 from mpcflow.io.csv_options import CsvOptions
 
 # What stands for null, unless `null=` says otherwise: `\N` anywhere, the others not in text.
@@ -34,6 +36,9 @@ _DAYS = {
 }
 _DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9}(, |[-/. ])\d")
 _GLANCE = 256
+# The patterns get through fewer rows in less time than a compiled loop takes to load.
+_WORTH_COMPILING = 10_000
+_MINUS, _ZERO, _MOST_DIGITS = *b"-0", 18
 
 
 @dataclass(frozen=True)
@@ -54,8 +59,8 @@ class Reading:
             if _is_text(self.type):
                 missing = _ALWAYS_MISSING if self.null is None else self.null
                 return _nulled(texts, missing).cast(self.type)
-            if pa.types.is_integer(self.type) and _are_bare_integers(texts, self.null):
-                return texts.cast(self.type)
+            if pa.types.is_integer(self.type) and (bare := _bare_integers(texts, self.null)):
+                return bare.cast(self.type)
             if self.date_format or 2 * len(texts[:4096].unique()) < min(len(texts), 4096):
                 encoded = texts.dictionary_encode()
                 return self._values(present(encoded.dictionary, self.null)).take(encoded.indices)
@@ -117,23 +122,35 @@ class Reading:
         return values
 
 
-def _are_bare_integers(texts: pa.Array, null: tuple[str, ...] | None) -> bool:
-    """A quick look: are all texts digits with no leading zero, perhaps after a minus sign?"""
-    if texts.type != pa.string() or texts.null_count or not len(texts):
-        return False
+def _bare_integers(texts: pa.Array, null: tuple[str, ...] | None) -> pa.Array | None:
+    """The values, if all of many texts are digits with no leading zero, perhaps after a minus."""
+    if texts.type != pa.string() or texts.null_count or len(texts) < _WORTH_COMPILING:
+        return None
     if any(re.fullmatch(_INTEGER, text) for text in null or ()):
-        return False
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    starts, text = ends[:-1], np.frombuffer(data or b"", np.uint8, ends[-1])
-    others = np.count_nonzero(text[ends[0] :] - np.uint8(ord("0")) > 9)
-    lengths = np.diff(ends)
-    if others > len(texts) or not lengths.all():
-        return False
-    signed = text.take(starts) == ord("-")
-    digits, firsts = lengths - signed, text.take(starts + signed, mode="clip")
-    padded = (firsts == ord("0")) & (lengths > 1)
-    return others == np.count_nonzero(signed) and bool(digits.all()) and not padded.any()
+        return None
+    values = np.empty(len(texts), np.int64)
+    return pa.array(values) if _read_integers(*stored_bytes(texts), values) else None
+
+
+@compiled
+def _read_integers(ends: np.ndarray, text: np.ndarray, values: np.ndarray) -> bool:
+    u = np.uint64
+    for row in range(len(values)):
+        at, end = u(ends[row]), u(ends[row + 1])
+        negative = at < end and text[at] == _MINUS
+        at += u(negative)
+        if not 0 < end - at <= _MOST_DIGITS or (
+            text[at] == _ZERO and ends[row + 1] - ends[row] > 1
+        ):
+            return False
+        value, odd = 0, False
+        for i in range(at, end):
+            digit = np.uint8(text[i] - _ZERO)
+            value, odd = 10 * value + int(digit), odd | bool(digit > 9)
+        if odd:
+            return False
+        values[row] = -value if negative else value
+    return True
 
 
 def _is_text(kind: pa.DataType) -> bool:

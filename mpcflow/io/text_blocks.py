@@ -44,9 +44,6 @@ class Syntax(ABC):
         stream.readline()
         return stream.offset
 
-    def check(self, offset: int, data: bytes) -> None:  # noqa: B027
-        """Raise if `data`, which starts a record, does not end one."""
-
 
 S = TypeVar("S", bound=Syntax)
 
@@ -59,6 +56,7 @@ class Block:
     offset: int
     data: bytes
     span: tuple[int, int] = (0, 0)
+    end_is_guessed: bool = False
 
     def require_utf8(self) -> None:
         try:
@@ -111,15 +109,14 @@ def between(syntax: Syntax, stream: Stream, low: int, high: int) -> Block:
     """The block of a splittable file for its bytes from `low` to `high`.
 
     Its end is a guess, which the next block makes too. The first block starts at a true record,
-    so if each ends outside quotes, as is checked, all guesses were right.
+    so if each ends outside quotes, as parsing checks, all guesses were right.
     """
     start, stop = (_record_near(syntax, stream, offset) for offset in (low, high))
     stream.move_to(start)
     data = stream.read(max(0, stop - start))
     if stop < start:
         raise syntax.text.error(stop, "cannot tell where this record starts. Compress the file.")
-    syntax.check(start, data)
-    return Block(syntax, start, data, (low, high))
+    return Block(syntax, start, data, (low, high), end_is_guessed=True)
 
 
 def _record_near(syntax: Syntax, stream: Stream, offset: int) -> int:

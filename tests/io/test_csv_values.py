@@ -25,8 +25,9 @@ def test_the_quick_look_at_integers_changes_no_reading(reading, monkeypatch):
         for text in [*SHORT, *LONG, None]
         for texts in (["x", text, "10"], ["-", "0", text])
     ]
-    passed = sum(csv_values._are_bare_integers(column, None) for column in columns)
+    monkeypatch.setattr(csv_values, "_WORTH_COMPILING", 0)
+    passed = sum(bool(csv_values._bare_integers(column, None)) for column in columns)
     assert 50 < passed < len(columns) / 4
     quick = [reading.convert(column) for column in columns]
-    monkeypatch.setattr(csv_values, "_are_bare_integers", lambda texts, null: False)
+    monkeypatch.setattr(csv_values, "_bare_integers", lambda texts, null: None)
     assert quick == [reading.convert(column) for column in columns]
