@@ -188,32 +188,37 @@ class Columns(Kernel):
 
 
 class Filter(Kernel):
-    """Keeps the rows for which a condition is true."""
+    """Keeps the rows for which a condition is true. Columns in `spent` serve only that."""
 
     name = "filter"
 
-    def __init__(self, condition: Program, conditions: Conditions) -> None:
+    def __init__(
+        self, condition: Program, conditions: Conditions, spent: Collection[str] = ()
+    ) -> None:
         self._condition = condition
         self._conditions = conditions
+        self._spent = spent
 
     @property
     def behaviour(self) -> Behaviour:
         return Filters(self._conditions)
 
     def schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return inputs[0]
+        return pa.schema([field for field in inputs[0] if field.name not in self._spent])
 
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
         for table in parts[0]:
             if table.num_rows:
                 rows = true_rows(cast(self._condition(table), pa.bool_()))
-                yield table if len(rows) == table.num_rows else take(table, rows)
+                kept = table.drop_columns(list(self._spent)) if self._spent else table
+                yield kept if len(rows) == table.num_rows else take(kept, rows)
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
-        return self, [{*wanted, *self._condition.columns}]
+        read = self._condition.columns
+        return Filter(self._condition, self._conditions, read - set(wanted)), [{*wanted, *read}]
 
     def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        return inputs[0]
+        return frozenset(key for key in inputs[0] if not any(name in self._spent for name in key))
 
 
 class Union(Kernel):

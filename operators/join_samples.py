@@ -43,9 +43,12 @@ def sample_rows(server: Server, held: int, rows: int) -> tuple[np.ndarray, np.nd
     """
     size = min(rows, math.ceil(_SAMPLE_FACTOR * math.sqrt(rows)))
     drawn = min(size, held)
-    edges = np.arange(drawn + 1) * held // drawn
     picked, weights = np.zeros(size, np.int64), np.zeros(size, np.float32)
-    picked[:drawn] = edges[:-1] + server.rng.random(drawn) * np.diff(edges)
+    if drawn == held:
+        picked[:drawn] = np.arange(held)
+    else:
+        edges = np.arange(drawn + 1) * held // drawn
+        picked[:drawn] = edges[:-1] + server.rng.random(drawn) * np.diff(edges)
     weights[:drawn] = rows / drawn
     return picked, weights
 

@@ -163,11 +163,18 @@ def _comparison(op: str, left: Operand, right: Operand) -> Rule:
 
 def _compare_floats(name: str, left: Values, right: Values) -> Values:
     """NaN equals NaN and is above every number: where there is one, compare "is NaN"."""
+    if _is_number(right):
+        opposite = {"greater": "less_equal", "greater_equal": "less"}.get(name)
+        return pc.invert(_arrow(opposite, left, right)) if opposite else _arrow(name, left, right)
     nans = pc.is_nan(left), pc.is_nan(right)
     ordinary = _arrow(name, left, right)
     if not any(map(any_true, nans)):
         return ordinary
     return pc.if_else(pc.or_(*nans), _arrow(name, *nans), ordinary)
+
+
+def _is_number(value: Values) -> bool:
+    return isinstance(value, pa.Scalar) and pc.is_nan(value).as_py() is False
 
 
 def _is_in(operand: Operand, values: pa.Array) -> Rule:

@@ -8,10 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core.jit import compiled
+
 # The rows in a batch that a kernel yields when its output may be larger than memory.
 BATCH_ROWS = 1 << 18
 # Strings and lists have 32-bit offsets, so one array holds less than 2 GiB.
 _ARRAY_BYTES = 1 << 30
+_WORTH_COMPILING = 1 << 16
+# For each byte: the bits that are set, then the others, then how many are set.
+_BITS_OF = np.array(
+    [[*sorted(range(8), key=lambda i: ~n >> i & 1), n.bit_count()] for n in range(256)], np.uint8
+)
 
 
 def empty(schema: pa.Schema) -> pa.Table:
@@ -77,8 +84,23 @@ def true_rows(mask: pa.Array | pa.ChunkedArray) -> np.ndarray:
     mask = mask.combine_chunks() if isinstance(mask, pa.ChunkedArray) else mask
     bits = np.frombuffer(mask.buffers()[1] or b"", np.uint8, offset=mask.offset // 8)
     skipped = mask.offset % 8
+    if len(mask) >= _WORTH_COMPILING and not skipped:
+        rows = np.empty(mask.true_count + 16, np.int64)
+        return _set_bits(bits[: -(-len(mask) // 8)], _BITS_OF, rows)[:-16]
     flags = np.unpackbits(bits, count=skipped + len(mask), bitorder="little")
     return np.flatnonzero(flags[skipped:].view(bool))
+
+
+@compiled
+def _set_bits(bits: np.ndarray, bits_of: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Writing eight rows for each byte, of which the next overwrites some, spares all branches."""
+    u, at = np.uint64, np.uint64(0)
+    for byte in range(len(bits)):
+        value = bits[byte]
+        for i in range(8):
+            rows[at + u(i)] = 8 * byte + bits_of[value, i]
+        at += u(bits_of[value, 8])
+    return rows
 
 
 def take(table: pa.Table, rows: np.ndarray, missing: np.ndarray | None = None) -> pa.Table:

@@ -67,7 +67,7 @@ def by_server(
         held = []
 
 
-def spread(total: int, count: int, seed: int) -> np.ndarray:
+def spread(total: int, count: int, seed: int | np.random.Generator) -> np.ndarray:
     """`count` of the numbers below `total`, one at random from each of as many equal ranges."""
     if count >= total:
         return np.arange(total)

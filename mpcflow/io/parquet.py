@@ -17,7 +17,7 @@ from toolz import partition_all
 from mpcflow.core.errors import require_columns
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
 from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import concat, project, take
+from mpcflow.core.tables import compact, concat, project, take
 from mpcflow.io import hive
 from mpcflow.io.dealing import (
     bounds,
@@ -107,8 +107,9 @@ class ParquetReader(Reader):
             self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED)
             for block, share in shares.items()
         ]
+        rng = np.random.default_rng(seed)
         chosen = [
-            spread(stretch.rows, share, seed + stretch.start)
+            spread(stretch.rows, share, rng)
             for stretch, share in zip(stretches, shares.values(), strict=True)
         ]
         visited = list(zip(stretches, chosen, strict=True))
@@ -117,10 +118,10 @@ class ParquetReader(Reader):
             threads = 1 if all(map(fixed_width, schema.types)) else min(threads, CPU_COUNT)
         lots = partition_all(max(1, -(-len(visited) // threads)), visited)
         with ThreadPoolExecutor(threads) as pool:
-            tables = list(pool.map(partial(_pick, schema), lots))
+            tables = list((pool.map if threads > 1 else map)(partial(_pick, schema), lots))
         places = np.concatenate([[], *(stretch.start + among for stretch, among in visited)])
         rows_read = sum(stretch.rows for stretch in stretches)
-        return Sample(concat(tables, schema), places / max(1, self.rows), rows_read)
+        return Sample(compact(concat(tables, schema)), places / max(1, self.rows), rows_read)
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         cuts = bounds(self.rows, p, servers)

@@ -1,4 +1,4 @@
-"""Decoding a Parquet column of Snappy-compressed integers or strings: what keys mostly are.
+"""Decoding a Parquet column of Snappy-compressed numbers or strings: what keys mostly are.
 
 Planning reads little else, and Arrow would spend most of planning's time on them. Whatever is
 not of the usual form, a null too, raises `Malformed`, and is then left to Arrow, errors included.
@@ -17,7 +17,13 @@ from mpcflow.io.parquet_pages import PLAIN, Page, Pages
 from mpcflow.io.parquet_strings import Column
 from mpcflow.io.snappy import SLACK, Malformed
 
-INTEGERS = {pa.int32(): "INT32", pa.uint32(): "INT32", pa.int64(): "INT64", pa.uint64(): "INT64"}
+# The types whose values are stored as they are in memory, and what Parquet calls them.
+NUMBERS = {
+    **dict.fromkeys([pa.int32(), pa.uint32(), pa.date32()], "INT32"),
+    **dict.fromkeys([pa.int64(), pa.uint64()], "INT64"),
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+}
 STRINGS = dict.fromkeys(
     [pa.string(), pa.binary(), pa.large_string(), pa.large_binary()], "BYTE_ARRAY"
 )
@@ -27,24 +33,26 @@ _LEAST_SAVED = 64 << 10
 
 def is_worth_decoding(chunk: pq.ColumnChunkMetaData, kind: pa.DataType, rows: int) -> bool:
     """Whether `decoder` can read `rows` rows of `chunk`, and faster than Arrow."""
-    stored_as = INTEGERS.get(kind) or STRINGS.get(kind)
+    stored_as = NUMBERS.get(kind) or STRINGS.get(kind)
     if chunk.compression != "SNAPPY" or chunk.physical_type != stored_as or chunk.file_path:
         return False
     size = chunk.total_uncompressed_size
-    saved = size - chunk.total_compressed_size
-    # Arrow is as fast where a dictionary has done the compressing, unless few rows are wanted.
-    if saved < max(size / 32, _LEAST_SAVED) or size < 0.75 * rows * (fixed_width(kind) or 4):
-        return False
-    return not (chunk.statistics and chunk.statistics.null_count)
+    saved, wanted = size - chunk.total_compressed_size, rows * (fixed_width(kind) or 4)
+    # Arrow is as fast where a dictionary has done the compressing. But for a few rows, it would
+    # decode all of a large dictionary.
+    compressed = saved >= max(size / 32, _LEAST_SAVED) and size >= 0.75 * wanted
+    dictionary = chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)
+    few = dictionary > max(wanted, _LEAST_SAVED)
+    return (compressed or few) and not (chunk.statistics and chunk.statistics.null_count)
 
 
-def decoder(pages: Pages, kind: pa.DataType) -> Integers | Strings:
+def decoder(pages: Pages, kind: pa.DataType) -> Numbers | Strings:
     """What reads the values of `pages`, as `kind`."""
-    return Integers(pages, kind) if kind in INTEGERS else Strings(pages, kind)
+    return Numbers(pages, kind) if kind in NUMBERS else Strings(pages, kind)
 
 
-class Integers:
-    """The values of a column of integers."""
+class Numbers:
+    """The values of a column of numbers."""
 
     def __init__(self, pages: Pages, kind: pa.DataType) -> None:
         self._pages, self._kind, self._width = pages, kind, kind.byte_width

@@ -16,7 +16,7 @@ from mpcflow.core.tables import project
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, checked, widen
 from mpcflow.io.files import File, reading
-from mpcflow.io.parquet_columns import Integers, Strings, decoder, is_worth_decoding
+from mpcflow.io.parquet_columns import Numbers, Strings, decoder, is_worth_decoding
 from mpcflow.io.parquet_pages import Pages
 from mpcflow.io.snappy import Malformed
 
@@ -130,13 +130,13 @@ class Group:
         column = self.footer.metadata.schema.column(self.footer.leaves[name][0])
         return Pages(self.source, self.chunk(name), bool(column.max_definition_level))
 
-    def _decoders(self) -> Iterator[tuple[str, Integers | Strings]]:
+    def _decoders(self) -> Iterator[tuple[str, Numbers | Strings]]:
         for name in self.names:
             kind = self.footer.schema.field(name).type
             if is_worth_decoding(self.chunk(name), kind, self.stretch.rows):
                 yield name, decoder(self.pages(name), kind)
 
-    def _decoded(self, decoders: Mapping[str, Integers | Strings]) -> Iterator[pa.Table]:
+    def _decoded(self, decoders: Mapping[str, Numbers | Strings]) -> Iterator[pa.Table]:
         for table in self._by_arrow([name for name in self.names if name not in decoders]):
             if decoders:
                 columns = {

@@ -18,13 +18,13 @@ from mpcflow.core.grouping import factorize
 from mpcflow.core.jit import compiled
 from mpcflow.core.tables import take
 from mpcflow.io.dealing import Piece, deal
-from mpcflow.io.parquet_columns import INTEGERS, STRINGS
+from mpcflow.io.parquet_columns import NUMBERS, STRINGS
 from mpcflow.io.parquet_groups import Group, Stretch, open_groups
 from mpcflow.io.parquet_pages import BY_DICTIONARY, Page
 from mpcflow.io.parquet_strings import Column
 from mpcflow.io.snappy import Malformed
 
-_AS_INT32 = (pa.int8(), pa.int16(), pa.uint8(), pa.uint16(), pa.date32())
+_AS_INT32 = (pa.int8(), pa.int16(), pa.uint8(), pa.uint16())
 _MOST_KINDS = 1 << 20
 _STEP = 1 << 14
 
@@ -95,7 +95,7 @@ class _Codes:
         self._kind, chunk = group.footer.schema.field(name).type, group.chunk(name)
         stored = self._kind.value_type if pa.types.is_dictionary(self._kind) else self._kind
         stored = pa.int32() if stored in _AS_INT32 else stored
-        if chunk.physical_type != (INTEGERS.get(stored) or STRINGS.get(stored)):
+        if chunk.physical_type != (NUMBERS.get(stored) or STRINGS.get(stored)):
             raise Malformed
         self._pages = group.pages(name)
         self._null = self._pages.dictionary.size
@@ -152,7 +152,7 @@ class _Codes:
 
     def _dictionary(self, kind: pa.DataType) -> pa.Array:
         size, values = self._pages.dictionary
-        if kind in INTEGERS:
+        if kind in NUMBERS:
             data = pa.py_buffer(values.first(size * kind.byte_width))
             return pa.Array.from_buffers(kind, size, [None, data])
         return Column.of(kind, values.padded(), size).array()

@@ -18,6 +18,7 @@ TABLE = pa.table(
         "rising": (np.arange(ROWS) // 5000).astype(np.int16),
         "holes": pa.array(RNG.integers(9, size=ROWS), mask=RNG.random(ROWS) < 0.001),
         "word": WORDS,
+        "rate": RNG.integers(9, size=ROWS) / 8,
         "day": pa.array(RNG.integers(30, size=ROWS, dtype=np.int32)).cast(pa.date32()),
     }
 )
@@ -90,8 +91,8 @@ def test_from_a_server_with_many_distinct_rows_on_all_rows_are_read(options, tmp
     assert not any(spared[4:])
 
 
-def test_floats_and_other_codecs_are_read_in_full(tmp_path):
-    table = pa.table({"x": TABLE["even"].cast(pa.float64()), "k": TABLE["even"]})
+def test_other_types_and_codecs_are_read_in_full(tmp_path):
+    table = pa.table({"x": TABLE["even"].cast(pa.decimal128(21)), "k": TABLE["even"]})
     pq.write_table(table, path := tmp_path / "t.parquet", compression={"x": "none", "k": "lz4"})
     for name in table.column_names:
         assert not any(shortened(mf.read_parquet(path), [name]))
