@@ -149,7 +149,8 @@ class Plan(View):
                 return program, attempt(program)
             except TypeLearned as lesson:
                 self._planner.learn(lesson)
-                program, _ = self._planner.compile(self.p, "metadata", program.record.picks)
+                picks, sizes = program.record.picks, program.record.sizes
+                program, _ = self._planner.compile(self.p, "metadata", picks, sizes=sizes)
 
     def _submit(self, site: Site, program: Program, finish: Any) -> tuple[Held, Ledger]:
         runner = Runner(site, self._budget)

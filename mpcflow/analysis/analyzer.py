@@ -26,6 +26,8 @@ from mpcflow.runtime.allocator import expect_large_arrays
 
 _SAMPLE_ROWS = 50_000
 _GLANCE_ROWS = 8192
+# A size that is off by less than this factor is no reason for another pass.
+_MISJUDGED = 1.5
 
 
 class Analyzer:
@@ -41,6 +43,7 @@ class Analyzer:
             Evidence(scanner, False, Samples(scanner, _GLANCE_ROWS)), self._facts
         )
         self._glanced: dict[int, tuple[int, str]] = {}
+        self._sampled: dict[int, float | None] = {}  # rows by lineage
         self._on_trust = True
         self._trusted = False
 
@@ -54,8 +57,13 @@ class Analyzer:
         facts = self._facts(node)
         rows = facts.total
         if self._rough is not None and not facts.full:
-            self._rough.sketch({node: ()})
-            rows = self._rough.made[node].total if node in self._rough.made else rows
+            lineage = self._evidence.lineage(node)
+            if lineage not in self._sampled:
+                self._rough.sketch({node: ()})
+                sketch = self._rough.made.get(node)
+                self._sampled[lineage] = rows if sketch is None else sketch.total
+            misjudged = self._is_misjudged(lineage)
+            rows = self._evidence.totals[lineage] if misjudged else self._sampled[lineage]
         if rows is None:
             return Size(most=facts.most)
         width = fixed_bytes(schema_of(node)) + sum(self._widths(node).values())
@@ -79,9 +87,23 @@ class Analyzer:
         return choose(self._rough, candidates, inputs, first_even)
 
     def end_trust(self) -> bool:
-        """Whether an algorithm was taken on trust. If so, choose again: now the scan decides."""
-        trusted, self._trusted, self._on_trust = self._trusted, False, False
-        return trusted
+        """Whether to choose again, now that the scan decides.
+
+        That is so if an algorithm was taken on trust, or the samples were wrong about a size.
+        """
+        again = self._on_trust and (self._trusted or any(map(self._is_misjudged, self._sampled)))
+        self._on_trust = False
+        return again
+
+    def _is_misjudged(self, lineage: int) -> bool:
+        sampled, counted = self._sampled[lineage], self._evidence.totals.get(lineage)
+        if sampled is None or counted is None:
+            return False
+        return max(sampled, counted) > _MISJUDGED * min(sampled, counted)
+
+    def forget_stages(self) -> None:
+        """Drop the sketches that later plans take over: their stages may route differently."""
+        self._evidence.kept.clear()
 
     def _is_scanned(self, inputs: Sequence[Node]) -> bool:
         """Whether `predict` will count where these large inputs go, and see enough to choose."""

@@ -99,6 +99,9 @@ class Forecaster:
         drawn = self._survey(sketcher, stages, draws, needed)
         self._rows = {stage: count.rows for stage, count in self._counts.items()}
         self._rows |= {node: drawn[node].counts for node in nodes}
+        self._evidence.totals |= {
+            self._evidence.lineage(n): int(self._rows[n].sum()) for n in nodes
+        }
         self._facts = Memo(self._facts_of)
         sketcher.make(needed, {node: drawn[node] for node in samples})
 

@@ -60,6 +60,7 @@ class Evidence:
     """What all sketchers of one plan share.
 
     `kept` has the latest sketch of each lineage, and whether it was made with leave to scan.
+    `totals` has the rows of the lineages that a scan has counted.
     """
 
     scanner: Scanner
@@ -68,6 +69,7 @@ class Evidence:
     place: Memo[Place] = field(default_factory=lambda: Memo(place_of))
     lineage: Memo[int] = field(default_factory=lambda: Memo(lineage_of))
     kept: dict[int, tuple[Sketch, bool]] = field(default_factory=dict)
+    totals: dict[int, int] = field(default_factory=dict)
 
 
 class Sketcher:

@@ -54,11 +54,13 @@ class Record:
     owners: dict[int, int] = field(default_factory=dict)
     picks: dict[int, tuple[str, str]] = field(default_factory=dict)
     schemas: dict[int, pa.Schema] = field(default_factory=dict)  # of users' functions
+    sizes: dict[int, Size] = field(default_factory=dict)  # that operators shaped themselves by
 
     @property
-    def strategies(self) -> dict[int, str]:
-        """The picks, without their reasons."""
-        return {step: strategy for step, (strategy, _) in self.picks.items()}
+    def decisions(self) -> list[object]:
+        """The picks without their reasons, and the sides and shares that go with them."""
+        strategies = {step: strategy for step, (strategy, _) in self.picks.items()}
+        return [strategies, *(operator.algorithm.details for operator in self.operators)]
 
     def add(self, other: Record) -> None:
         self.operators += other.operators
@@ -89,7 +91,8 @@ class Lowering:
     """Turns a flow into Source, Map, Shuffle and Loop nodes for `p` servers.
 
     `picks` settles Choices in advance, as (strategy, reason) by step; `learned` holds the
-    schemas that functions have shown in a run.
+    schemas that functions have shown in a run. With the picks and the `sizes` of an earlier
+    record, the stages are that record's.
     """
 
     def __init__(
@@ -99,10 +102,11 @@ class Lowering:
         advisor: Advisor,
         picks: Mapping[int, tuple[str, str]],
         learned: Mapping[int, pa.Schema],
+        sizes: Mapping[int, Size] | None = None,
     ) -> None:
         self._p, self._seed = p, seed
         self._advisor = advisor
-        self._picks, self._learned = picks, learned
+        self._picks, self._learned, self._sizes = picks, learned, dict(sizes or {})
         self._lowered: dict[Node, Node] = {}
         self._partitioning: dict[Node, Partitioning] = {}
 
@@ -117,7 +121,7 @@ class Lowering:
                 stack.pop()
                 value = finished.value
             require_few_steps(max(len(self._partitioning), len(stack) // 2))
-        return self._lowered[root], scope.record
+        return self._lowered[root], replace(scope.record, sizes=self._sizes)
 
     def _node(self, node: Node, scope: _Scope) -> _Task:
         if node not in self._lowered:
@@ -143,7 +147,7 @@ class Lowering:
         return self._lowered[node]
 
     def _choice(self, choice: Choice, scope: _Scope) -> _Task:
-        offers = choice.offers(Setting(self._p, self._advisor.size))
+        offers = choice.offers(Setting(self._p, self._size))
         pick = self._picks.get(choice.step)
         if pick is None and (offers.forced or len(offers.algorithms) == 1):
             pick = offers.default, offers.reason
@@ -173,6 +177,11 @@ class Lowering:
             record.operators.insert(0, operator)
         scope.record.add(record)
         return root
+
+    def _size(self, node: Node) -> Size:
+        if node.step not in self._sizes:
+            self._sizes[node.step] = self._advisor.size(node)
+        return self._sizes[node.step]
 
     def _best(
         self, choice: Choice, offers: Alternatives, tried: Mapping[str, tuple[Node, Record]]

@@ -13,6 +13,7 @@ from mpcflow.analysis.scan import Scanner
 from mpcflow.analysis.totals import summed
 from mpcflow.compiler.lowering import Lowering, Operator
 from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
+from mpcflow.core.algorithm import Size
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.functions import TypeLearned
 from mpcflow.core.nodes import Node, Shuffle, upstream
@@ -109,15 +110,21 @@ class Planner:
         self.forget()
 
     def compile(
-        self, p: int, mode: str, picks: Picks, known: Mapping[int, pa.Schema] | None = None
+        self,
+        p: int,
+        mode: str,
+        picks: Picks,
+        known: Mapping[int, pa.Schema] | None = None,
+        sizes: Mapping[int, Size] | None = None,
     ) -> tuple[Program, Program]:
         """The program to run, and the stateful one that it comes from.
 
-        Functions whose schemas are `known`, by step, are not tried again.
+        Functions whose schemas are `known`, by step, are not tried again, nor are nodes
+        measured again whose `sizes` are given.
         """
         schemas = {**self._tried, **(known or {}), **self._learned}
         stateful = compile_flow(
-            self.root, Lowering(p, self.seed, self.analyzer(p, mode), picks, schemas)
+            self.root, Lowering(p, self.seed, self.analyzer(p, mode), picks, schemas, sizes)
         )
         return without_state(stateful) if self._stateless else stateful, stateful
 
@@ -140,8 +147,15 @@ class Planner:
         if self.analyzer(p, mode).end_trust():
             trusted = stateful.record
             program, stateful = self.compile(p, mode, picks, trusted.schemas)
-            if stateful.record.strategies != trusted.strategies:
+            checked = stateful.record
+            if checked.decisions != trusted.decisions:
+                if checked.sizes != trusted.sizes:
+                    self.analyzer(p, mode).forget_stages()
                 forecast = self._predict(program.outline, p, mode)
+            elif checked.sizes != trusted.sizes:  # the forecast is for the shapes that those gave
+                program, stateful = self.compile(
+                    p, mode, checked.picks, trusted.schemas, trusted.sizes
+                )
         return Draft(p, program, stateful, forecast)
 
     def _predict(self, outline: Outline, p: int, mode: str) -> Forecast:

@@ -147,3 +147,25 @@ def test_many_servers_get_a_sample_that_can_vouch_for_the_hash_join(facts):
     figures = joined(facts, "even").plan(1024).to_dict()
     assert strategy(figures) == "hash"
     assert figures["planning"]["rows_read"] < 1.05 * BOTH
+
+
+@pytest.mark.parametrize("strategy", ["auto", "hash"])
+def test_a_join_that_the_scan_reshapes_is_predicted_again(facts, strategy):
+    unsampled = facts.filter((mf.col("one_bad_group") == 7) & (mf.col("even") < 50_000))
+    pairs = unsampled.select("even").join(mf.range(90), how="cross", strategy=strategy)
+    figures = joined(facts, "even").union(pairs).shuffle("even").plan(64).run().report.to_dict()
+    assert figures["operators"][1]["details"] in ({"broadcast": "right"}, {"grid": [64, 1]})
+    for stage in figures["rounds"][0]["stages"]:
+        assert stage["predicted"]["basis"] == "exact"
+        assert stage["predicted"]["rows"] == stage["measured"]["rows"]
+
+
+def test_a_side_that_the_samples_took_for_empty_is_not_broadcast(facts):
+    unsampled = facts.filter(mf.col("one_bad_group") == 7).select("even")
+    flow = unsampled.join(mf.range(30_000), left_on="even", right_on="id")
+    assert (
+        flow.plan(64, predict="sample").to_dict()["operators"][0]["details"]["broadcast"] == "left"
+    )
+    figures = flow.plan(64).run().report.to_dict()
+    assert strategy(figures) == "hash"
+    assert figures["predicted"]["L"] == figures["measured"]["L"] < 1.2 * (GROUP + 30_000) / 64

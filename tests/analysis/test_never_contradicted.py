@@ -109,3 +109,17 @@ def test_a_random_flow(seed):
                 assert predict == "metadata" or predicted["basis"] in ("exact", "estimate")
                 if predicted["basis"] == "estimate":
                     assert predicted["low"] <= max(predicted["rows"]) <= predicted["high"]
+
+
+@pytest.mark.parametrize("model", ["stateful", "stateless"])
+def test_a_grid_keeps_its_shape_when_a_late_type_restarts_the_run(model):
+    def noted(part, server):
+        return part.append_column("note", pa.array([1 if server.index == 62 else None] * len(part)))
+
+    few = mf.range(4000).filter(mf.col("id") % 20 == 0)
+    pairs = few.join(mf.range(800).rename({"id": "other"}), how="cross")
+    run = pairs.map_partitions(noted).plan(64, model=model).run()
+    assert run.to_arrow().schema.field("note").type == pa.int64()
+    for stage in run.report.to_dict()["rounds"][0]["stages"]:
+        assert stage["predicted"]["basis"] == "exact"
+        assert stage["predicted"]["rows"] == stage["measured"]["rows"]
