@@ -47,7 +47,8 @@ def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int
 def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The heavy keys, the shape of each one's grid, and the servers of all cells in turn."""
     rows, pairing = census.rows, not terms.filters
-    output = float(rows[:, LEFT] @ rows[:, RIGHT]) * pairing
+    # Not `@`: BLAS would start threads that spin while the workers need the cores.
+    output = float(np.sum(rows[:, LEFT] * rows[:, RIGHT])) * pairing
     shares = np.array([census.total / p + math.sqrt(output / p), (census.total + output) / p])
 
     keys = np.flatnonzero(census.seen[:, LEFT] + census.seen[:, RIGHT] >= _LEAST_SEEN)

@@ -24,8 +24,11 @@ _NEARLY_DISTINCT = 0.7
 
 def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
     """One row for each group in the sample. The rarest stand for those that it has missed."""
+    just_keys = set(step.wanted) <= set(behaviour.keys)
     if sketch.grade is Grade.LITERAL:
-        return step.on_each_server([sketch], Grade.LITERAL)
+        if behaviour.combiner or sketch.everywhere or not (just_keys and behaviour.keys):
+            return step.on_each_server([sketch], Grade.LITERAL)
+        return sketch.select(step.wanted).pick(sketch.groups(behaviour.keys)[1]).recounted()
     sketch = sketch.on_every_server()
     codes, first = sketch.groups(behaviour.keys)
     hits = sightings(sketch, codes)
@@ -38,7 +41,6 @@ def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
         if sketch.spaced and behaviour.keys and is_sorted(sketch.table[behaviour.keys[0]]):
             # Short runs of one key fall between the sampled rows, and look like single rows.
             doubt += 1.5 * float(np.mean(hits == 1))
-    just_keys = set(step.wanted) <= set(behaviour.keys)
     result = sketch.select(step.wanted if just_keys else ()).pick(first, weights)
     result = replace(result, hits=None, runs=False, heavy=None)
     if not just_keys:

@@ -205,7 +205,7 @@ def _guessed(
     scale = np.where(rare, average / np.append(weights[:-1], 1).take(codes), 1)
     likely = np.where(rare, min(1, average / degree), seen.likely)
     rare_pairs = np.bincount(my_codes, mine.weights * rare) * average
-    pairs = rare_pairs.sum() + seen.degrees[~rare] @ mine.weights[~rare]
+    pairs = rare_pairs.sum() + np.sum(seen.degrees * mine.weights, where=~rare)
     # A heavy key has its own partners, not the average, and one server feels the difference.
     largest = rare_pairs.max() / max(pairs / mine.p, 1)
     luck = min(largest, 1) * (0.3 + math.log(max(1, degree / max(average, 1e-3))))

@@ -93,7 +93,7 @@ class ParquetReader(Reader):
         return max(4, stored / max(1, rows))
 
     def head(self, rows: int) -> pa.Table:
-        stretches = [self._stretch(block, rows) for block in overlapping(self._starts, 0, rows)]
+        stretches = [self._stretch(b, rows, here=True) for b in overlapping(self._starts, 0, rows)]
         # A plan from metadata needs no compiled loops, and these rows are not worth loading them.
         return next(deal(pieces(stretches, self.schema, quick=False), [0, rows], self.schema))
 
@@ -104,7 +104,7 @@ class ParquetReader(Reader):
         visits = max(visits, 2 * rows * len(self._groups) // max(1, self.rows))
         shares = quotas(self._starts, rows, visits, seed)
         stretches = [
-            self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED)
+            self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED, here=True)
             for block, share in shares.items()
         ]
         rng = np.random.default_rng(seed)
@@ -145,11 +145,12 @@ class ParquetReader(Reader):
             if not any(self._rules_out(test, block) for test in tests)
         ]
 
-    def _stretch(self, block: int, stop: int) -> Stretch:
+    def _stretch(self, block: int, stop: int, *, here: bool = False) -> Stretch:
         i, group = self._groups[block]
         start, end = self._starts[block : block + 2].tolist()
         file_rows, rows = self._footers[i].metadata.num_rows, min(end, stop) - start
-        return Stretch(self._files[i], self._constants[i], file_rows, group, start, rows)
+        footer = self._footers[i] if here else None
+        return Stretch(self._files[i], self._constants[i], file_rows, group, start, rows, footer)
 
     def _rules_out(self, test: Test, block: int) -> bool:
         i, index = self._groups[block]
@@ -181,8 +182,9 @@ def _written_schema(metadata: pq.FileMetaData) -> pa.Schema | None:
 def _pick(schema: pa.Schema, visits: Sequence[tuple[Stretch, np.ndarray]]) -> pa.Table:
     """The chosen rows of each stretch."""
     stretches, chosen = zip(*visits, strict=True)
-    cuts = [*(stretch.start for stretch in stretches), stretches[-1].start + stretches[-1].rows]
-    return concat(list(map(take, _scan(list(stretches), cuts, schema), chosen)), schema)
+    tables = [table for _, table in pieces(stretches, schema, quick=True)]
+    starts = np.cumsum([0, *(stretch.rows for stretch in stretches[:-1])])
+    return take(concat(tables, schema), np.concatenate(list(map(np.add, starts, chosen))))
 
 
 def _scan(stretches: list[Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:

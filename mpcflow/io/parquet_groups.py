@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby, repeat
 from typing import Any
 
@@ -26,7 +26,10 @@ _BATCH_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class Stretch:
-    """The first `rows` rows of a row group that starts at row `start` of the source."""
+    """The first `rows` rows of a row group that starts at row `start` of the source.
+
+    One that stays on the client has its file's `footer`. A worker reads that again.
+    """
 
     file: File
     constants: hive.Constants
@@ -34,9 +37,10 @@ class Stretch:
     group: int
     start: int
     rows: int
+    footer: Footer | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Footer:
     """A file's metadata, and its columns as Arrow reads them."""
 
@@ -54,7 +58,8 @@ class Footer:
 
 def read_footer(file: File) -> Footer:
     """What `file` says about its columns and row groups."""
-    with _opened(file) as (_, parquet):
+    with _reading(file), file.open() as source:
+        parquet = _arrow_reader(file, source)
         return Footer(parquet.metadata, checked(parquet.schema_arrow, file))
 
 
@@ -70,26 +75,27 @@ def pieces(stretches: Sequence[Stretch], schema: pa.Schema, quick: bool) -> Iter
 
 def open_groups(stretches: Sequence[Stretch], schema: pa.Schema) -> Iterator[Group]:
     """Each stretch, ready to be read until the next is asked for."""
-    for file, its_stretches in groupby(stretches, lambda stretch: stretch.file):
-        with _opened(file) as (source, parquet):
-            footer = Footer(parquet.metadata, parquet.schema_arrow)
-            names = [name for name in schema.names if name in footer.leaves]
+    for (file, footer), its_stretches in groupby(stretches, lambda each: (each.file, each.footer)):
+        with _reading(file), file.open() as source:
+            parquet = cache(partial(_arrow_reader, file, source, footer and footer.metadata))
+            known = footer or Footer(parquet().metadata, parquet().schema_arrow)
+            names = [name for name in schema.names if name in known.leaves]
             for stretch in its_stretches:
-                if footer.metadata.num_rows != stretch.file_rows:
+                if known.metadata.num_rows != stretch.file_rows:
                     raise file.changed()
-                yield Group(source, parquet, footer, stretch, names)
+                yield Group(source, parquet, known, stretch, names)
 
 
 def _reading(file: File) -> AbstractContextManager[None]:
     return reading(f"{file} (Parquet)")
 
 
-@contextmanager
-def _opened(file: File) -> Iterator[tuple[Any, pq.ParquetFile]]:
+def _arrow_reader(
+    file: File, source: Any, metadata: pq.FileMetaData | None = None
+) -> pq.ParquetFile:
     # With a buffer, pages are fetched as they are decoded, so a huge row group is never held.
     buffer = 64 << 10 if file.local else 4 << 20
-    with _reading(file), file.open() as source:
-        yield source, pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False)
+    return pq.ParquetFile(source, metadata=metadata, buffer_size=buffer, pre_buffer=False)
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ class Group:
     """The columns `names` of one stretch, in the open file `source`."""
 
     source: Any
-    parquet: pq.ParquetFile
+    parquet: Callable[[], pq.ParquetFile]
     footer: Footer
     stretch: Stretch
     names: Sequence[str]
@@ -150,7 +156,7 @@ class Group:
         left, rows, leaves = self.stretch.rows, self._batch_rows(), self._leaves(names)
         if leaves:  # by number, as Arrow takes a dot in a name for a path into a struct
             groups = [self.stretch.group]
-            batches = self.parquet.reader.iter_batches(rows, groups, leaves, use_threads=False)
+            batches = self.parquet().reader.iter_batches(rows, groups, leaves, use_threads=False)
         else:
             batches = repeat(pa.record_batch([pa.nulls(rows)], names=[""]))
         for batch in batches:

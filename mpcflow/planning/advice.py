@@ -66,7 +66,14 @@ def _better(planner: Planner, draft: Draft, operator: Operator, mode: str) -> It
             return None
         forecast = planner.analyzer(draft.p, mode).predict(root, stages)
         load, output = _data_load(program, forecast, own), peak([[forecast.output]])
-        return None if load is None or output is None else (load, output)
+        if load is None or output is None:
+            return None
+        # Every strategy gives the same rows, and the draft may know better how many.
+        known, seen = (
+            draft.forecast.step_rows.get(operator.output),
+            forecast.step_rows.get(root.step),
+        )
+        return load, round(output * known / seen) if known and seen else output
 
     is_last = draft.program.outline.root.step == operator.output
     own, output = (

@@ -169,3 +169,14 @@ def test_a_side_that_the_samples_took_for_empty_is_not_broadcast(facts):
     figures = flow.plan(64).run().report.to_dict()
     assert strategy(figures) == "hash"
     assert figures["predicted"]["L"] == figures["measured"]["L"] < 1.2 * (GROUP + 30_000) / 64
+
+
+def test_advice_gives_the_alternative_the_output_that_the_scan_found(facts):
+    def figures(strategy):
+        other = mf.range(KEYS // 2).with_columns(zipf=mf.col("id") * 2 + 1)
+        flow = facts.select("zipf").join(other, "zipf", strategy=strategy)
+        return flow.plan(64).run().report.to_dict()
+
+    output = re.search(r"largest output ([\d,]+)", figures("hash")["advice"][0])[1]
+    measured = max(figures("skew")["output"]["measured"]["rows"])
+    assert int(output.replace(",", "")) == pytest.approx(measured, rel=0.15)
