@@ -78,6 +78,7 @@ def flows(folder):
         "function": facts.shuffle("k").map_partitions(lower_half).shuffle("z"),
         "filter, join": facts.filter(mf.col("v") < 0.1).join(dimension, "k"),
         "few groups": events.group_by("g").agg(total=("v", "sum")),
+        "filter, few": events.filter(mf.col("v") < 0.9).group_by("g").agg(total=("v", "sum")),
         "text key": events.shuffle("user"),
         "CSV": mf.read_csv(folder / "csv").shuffle("k"),
     }
