@@ -131,8 +131,9 @@ def _pack(keys: np.ndarray, costs: np.ndarray, cells: np.ndarray, p: int) -> np.
     placed, starts = np.empty(cells.sum(), np.int64), np.cumsum(cells) - cells
     for key in keys:
         if cells[key] == 1:
-            load, placed[starts[key]] = loads[0]
-            heapq.heapreplace(loads, (load + costs[key], loads[0][1]))
+            load, server = loads[0]
+            heapq.heapreplace(loads, (load + costs[key], server))
+            placed[starts[key]] = server
             continue
         least = [heapq.heappop(loads) for _ in range(cells[key])]
         for i, (load, server) in enumerate(least):

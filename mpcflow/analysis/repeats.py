@@ -16,8 +16,9 @@ def without_repeats(roots: Sequence[Node]) -> list[Node]:
     users = consumers(upstream(roots))
 
     def spared(node: Node) -> Node:
-        fits = isinstance(node, Source) and _only_gives_groups(node, users, roots)
-        return replace(node, few_rows=FEW_GROUPS) if fits else node  # type: ignore[call-arg]
+        if isinstance(node, Source) and _only_gives_groups(node, users, roots):
+            return replace(node, few_rows=FEW_GROUPS)
+        return node
 
     return rewrite(roots, spared)
 

@@ -167,7 +167,9 @@ class Sketcher:
         cap = CAP if place.statistic else most
         behaviour, by = behaviour_of(node), _group_keys(node)
         # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
-        rows = (facts.total or 0) / (1 if facts.full else 2) or place.source_rows / 32
+        rows = place.source_rows / 32
+        if facts.total:
+            rows = facts.total if facts.full else facts.total / 2
         shrinks = by or place.statistic or isinstance(behaviour, does.AtMost | does.Summarises)
         ceiling = 1.0 if shrinks else min(1.0, cap / max(rows, 1))
         return Draw(tuple(columns), cap, self._salt(node), ceiling, by)

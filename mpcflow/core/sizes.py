@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core.key_buffers import stored_bytes
+
 _TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 LENGTH_BYTES = 4
@@ -80,7 +82,7 @@ def text_offsets(array: pa.Array) -> np.ndarray | None:
     """Where each value starts and the last ends, if they are plain text with no null."""
     if array.type not in _TEXT[:2] or not len(array) or array.null_count:
         return None
-    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1, 4 * array.offset)
+    return stored_bytes(array)[0]
 
 
 def _value_bytes(array: pa.Array) -> np.ndarray:

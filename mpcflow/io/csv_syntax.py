@@ -99,7 +99,7 @@ class CsvSyntax(Syntax):
     def parse(self, block: Block, columns: Sequence[str]) -> pa.Table:
         """The block's `columns`, as strings. Empty fields, and columns it lacks, are null."""
         block.require_utf8()
-        wanted = list(dict.fromkeys([*columns, *self._fields[len(self.names) :]]))
+        wanted = [*columns, _SPARE] if self.trailing else columns
         if (table := self._cut(block.data, wanted)) is None:
             if block.end_is_guessed:
                 self._check_quotes(block)
@@ -118,11 +118,11 @@ class CsvSyntax(Syntax):
         return None if found is None else pa.table(found, names=columns)
 
     def _parse(self, data: bytes, columns: Sequence[str]) -> pa.Table:
-        names, types = self._fields, dict.fromkeys(columns, pa.string())
+        types = dict.fromkeys(columns, pa.string())
         return pyarrow.csv.read_csv(
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 16, column_names=names
+                use_threads=False, block_size=len(data) + 16, column_names=self._fields
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.sep,

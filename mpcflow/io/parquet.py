@@ -118,7 +118,7 @@ class ParquetReader(Reader):
             threads = 1 if all(map(fixed_width, schema.types)) else min(threads, CPU_COUNT)
         lots = partition_all(max(1, -(-len(visited) // threads)), visited)
         with ThreadPoolExecutor(threads) as pool:
-            tables = list((pool.map if threads > 1 else map)(partial(_pick, schema), lots))
+            tables = list(pool.map(partial(_pick, schema), lots))
         places = np.concatenate([[], *(stretch.start + among for stretch, among in visited)])
         rows_read = sum(stretch.rows for stretch in stretches)
         return Sample(compact(concat(tables, schema)), places / max(1, self.rows), rows_read)

@@ -24,16 +24,15 @@ NUMBERS = {
     pa.float32(): "FLOAT",
     pa.float64(): "DOUBLE",
 }
-STRINGS = dict.fromkeys(
-    [pa.string(), pa.binary(), pa.large_string(), pa.large_binary()], "BYTE_ARRAY"
-)
+_STRINGS = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
+STORED_AS = NUMBERS | dict.fromkeys(_STRINGS, "BYTE_ARRAY")
 # Below this gain from compression, there is too little to decompress for it to matter.
 _LEAST_SAVED = 64 << 10
 
 
 def is_worth_decoding(chunk: pq.ColumnChunkMetaData, kind: pa.DataType, rows: int) -> bool:
     """Whether `decoder` can read `rows` rows of `chunk`, and faster than Arrow."""
-    stored_as = NUMBERS.get(kind) or STRINGS.get(kind)
+    stored_as = STORED_AS.get(kind)
     if chunk.compression != "SNAPPY" or chunk.physical_type != stored_as or chunk.file_path:
         return False
     size = chunk.total_uncompressed_size

@@ -18,7 +18,7 @@ from mpcflow.core.grouping import factorize
 from mpcflow.core.jit import compiled
 from mpcflow.core.tables import take
 from mpcflow.io.dealing import Piece, deal
-from mpcflow.io.parquet_columns import NUMBERS, STRINGS
+from mpcflow.io.parquet_columns import NUMBERS, STORED_AS
 from mpcflow.io.parquet_groups import Group, Stretch, open_groups
 from mpcflow.io.parquet_pages import BY_DICTIONARY, Page
 from mpcflow.io.parquet_strings import Column
@@ -95,7 +95,7 @@ class _Codes:
         self._kind, chunk = group.footer.schema.field(name).type, group.chunk(name)
         stored = self._kind.value_type if pa.types.is_dictionary(self._kind) else self._kind
         stored = pa.int32() if stored in _AS_INT32 else stored
-        if chunk.physical_type != (NUMBERS.get(stored) or STRINGS.get(stored)):
+        if chunk.physical_type != STORED_AS.get(stored):
             raise Malformed
         self._pages = group.pages(name)
         self._null = self._pages.dictionary.size

@@ -69,10 +69,8 @@ def _better(planner: Planner, draft: Draft, operator: Operator, mode: str) -> It
         if load is None or output is None:
             return None
         # Every strategy gives the same rows, and the draft may know better how many.
-        known, seen = (
-            draft.forecast.step_rows.get(operator.output),
-            forecast.step_rows.get(root.step),
-        )
+        known = draft.forecast.step_rows.get(operator.output)
+        seen = forecast.step_rows.get(root.step)
         return load, round(output * known / seen) if known and seen else output
 
     is_last = draft.program.outline.root.step == operator.output
