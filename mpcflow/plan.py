@@ -18,7 +18,7 @@ from mpcflow.core.functions import TypeLearned
 from mpcflow.core.limits import MAX_SERVERS
 from mpcflow.core.nodes import Node
 from mpcflow.core.schemas import source_bytes, sources_of, traits_of
-from mpcflow.io.writer import Destination
+from mpcflow.io.write.writer import Destination
 from mpcflow.planning.advice import advise, second_look
 from mpcflow.planning.budgeting import (
     exceeds,
@@ -28,7 +28,7 @@ from mpcflow.planning.budgeting import (
     small_p_that_fits,
 )
 from mpcflow.planning.drafts import Draft, Planner, loads_by_round
-from mpcflow.planning.notes import inequality_notes, plan_notes
+from mpcflow.planning.notes import figure_notes, plan_notes
 from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.run import KeptRun, Run, WrittenRun
@@ -167,7 +167,7 @@ class Plan(View):
 
     def _figures(self, ledger: Ledger | None) -> Json:
         found = figures(self._draft.program, self._draft.forecast, self.p, ledger)
-        notes = [*plan_notes(self._draft), *inequality_notes(found)]
+        notes = [*plan_notes(self._draft), *figure_notes(found)]
         return copy.deepcopy(self._heading) | found | {"notes": notes}
 
 

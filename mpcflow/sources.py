@@ -12,13 +12,13 @@ from mpcflow.core.errors import MpcflowError, column_names, whole_number
 from mpcflow.core.formats import to_arrow
 from mpcflow.core.nodes import Source
 from mpcflow.flow import Flow
-from mpcflow.io.csv import csv_reader
-from mpcflow.io.csv_options import CsvOptions, declared_types
+from mpcflow.io.csv.options import CsvOptions, declared_types
+from mpcflow.io.csv.reader import csv_reader
 from mpcflow.io.dask_frames import DaskReader
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.json import json_reader
 from mpcflow.io.memory import MemoryReader, RangeReader, detached
-from mpcflow.io.parquet import ParquetReader
+from mpcflow.io.parquet.reader import ParquetReader
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 

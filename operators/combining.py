@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.algorithm import Bound
-from mpcflow.core.behaviour import FEW_GROUPS
 from mpcflow.core.grouping import factorize
 from mpcflow.core.kernel import Kernel, Part, Partitioning, carried
 from mpcflow.core.routers import Hash, Traits
@@ -26,9 +25,7 @@ COMBINED = Bound(
 )
 
 _WINDOW_ROWS = 1 << 21
-# Below this, combining costs too little to think about. From it on, a part with `FEW_GROUPS` keys
-# has six times the pairs that it takes to be combined: samples miss that once in 10^30 times.
-_SMALL_PART = 4 * FEW_GROUPS
+_SMALL_PART = 1 << 16  # below this, combining costs too little to think about
 
 
 class HashGroups(Hash):

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from mpcflow.analysis.memo import feeds
 from mpcflow.analysis.needs import united
-from mpcflow.analysis.repeats import without_repeats
 from mpcflow.analysis.reservoir import Draw, Drawn, Reservoir, Share, merged
 from mpcflow.compiler.pruning import prune
 from mpcflow.core.jit import compiled
@@ -96,7 +95,7 @@ class Scanner:
         for node, columns in zip(bare, wanted.values(), strict=True):
             joined.setdefault(node, set()).update(columns)
         pruned = dict(zip(joined, prune(joined), strict=True))
-        nodes = without_repeats(list(pruned.values()))
+        nodes = list(pruned.values())
         behind = upstream(nodes, feeds)
         sources = [node for node in behind if isinstance(node, Source)]
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-FEW_GROUPS = 1 << 14
-
 
 @dataclass(frozen=True)
 class Opaque:
@@ -54,8 +52,7 @@ class Groups:
 
     With no keys that is one row. `additive` names the output columns that grow in proportion
     to a group's rows. A `combiner` is followed by a shuffle and another Groups on the same keys;
-    it gives nothing for an empty part, and may leave a part of nearly distinct keys as it is,
-    but not one with up to `FEW_GROUPS` of them.
+    it gives nothing for an empty part, and may leave a part of nearly distinct keys as it is.
     """
 
     keys: tuple[str, ...]

@@ -38,15 +38,11 @@ class Node:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Source(Node):
-    """Rows dealt to the servers in round 0. `columns` is None for all of them.
-
-    A server with at most `few_rows` distinct rows need not be given any of them twice.
-    """
+    """Rows dealt to the servers in round 0. `columns` is None for all of them."""
 
     reader: Reader
     columns: tuple[str, ...] | None = None
     conditions: Conditions = ()
-    few_rows: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

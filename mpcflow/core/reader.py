@@ -53,6 +53,7 @@ class Reader(ABC):
     name: str
     schema: pa.Schema
     rows: int | None  # None if only a scan can count them
+    notes: Sequence[str] = ()  # sentences for the plan, on what the reader leaves out
 
     @property
     def estimated_rows(self) -> int:
@@ -77,12 +78,6 @@ class Reader(ABC):
     @abstractmethod
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         """How to read the runs of `servers`. Rows that fail a condition may be left out."""
-
-    def scan_distinct(
-        self, columns: Sequence[str], p: int, servers: range, conditions: Conditions, most: int
-    ) -> Scan:
-        """`scan`, but a server with up to `most` distinct rows may get just the first of each."""
-        return self.scan(columns, p, servers, conditions)
 
     def counts(self, p: int) -> np.ndarray | None:
         """The rows that each server is dealt, if that is known without a scan."""

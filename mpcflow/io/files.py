@@ -58,6 +58,22 @@ class File:
         return MpcflowError(f"{self} has changed since the flow was made. Make the flow again.")
 
 
+@dataclass(frozen=True)
+class Listing:
+    """The files to read, and those beside them that are not taken for data."""
+
+    files: list[File]
+    skipped: list[File]
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence that names the skipped files, if there are any."""
+        names = [posixpath.basename(str(file)) for file in self.skipped]
+        more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+        listed = ", ".join(map(repr, names[:5])) + more
+        return [f"In {source_name(self.files)}, {listed} skipped: not data."] if names else []
+
+
 class _Ranges(io.RawIOBase):
     """A remote file that fetches just the bytes asked for."""
 
@@ -138,7 +154,7 @@ def for_each(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
 
 def list_files(
     path: Any, options: StorageOptions, pick: Callable[[list[File]], list[File]]
-) -> list[File]:
+) -> Listing:
     """The files of a path, folder, glob or list. `pick` tells a folder's data from its strays."""
     paths = list(path) if isinstance(path, list | tuple | Iterator) else [path]
     if not paths:
@@ -151,7 +167,8 @@ def list_files(
         roots.append(root.split("/"))
         files += found
     depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*roots, strict=False)))
-    return [replace(file, folders=tuple(file.path.split("/")[depth:-1])) for file in files]
+    files = [replace(file, folders=tuple(file.path.split("/")[depth:-1])) for file in files]
+    return Listing(files, [])
 
 
 def source_name(files: Sequence[File]) -> str:

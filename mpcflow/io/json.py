@@ -17,9 +17,9 @@ import pyarrow.json
 from mpcflow.core.errors import MpcflowError
 from mpcflow.io.dealing import common_schema
 from mpcflow.io.files import StorageOptions
-from mpcflow.io.text import TextReader
-from mpcflow.io.text_blocks import BOM, Block, Syntax, open_texts, survey
-from mpcflow.io.text_files import Stream, TextFile
+from mpcflow.io.text.blocks import BOM, Block, Syntax, open_texts, survey
+from mpcflow.io.text.files import Stream, TextFile
+from mpcflow.io.text.reader import TextReader
 
 _SUFFIXES = ("json", "jsonl", "ndjson")
 _DECODER = json.JSONDecoder()

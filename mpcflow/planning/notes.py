@@ -17,6 +17,8 @@ _OVERLOADED = 2  # times the mean
 
 def plan_notes(draft: Draft) -> Iterator[str]:
     """What holds for the plan and for its runs alike."""
+    for reader in dict.fromkeys(source.reader for source in draft.program.sources):
+        yield from reader.notes
     yield from _compiler_notes(draft.program)
     for stage in draft.program.outline.stages:
         yield from _key_notes(stage, draft.forecast.stages[stage.name], draft.p)
@@ -58,7 +60,7 @@ def _may_combine(stage: Shuffle) -> bool:
     return any(isinstance(n, Map) and isinstance(n.kernel.behaviour, Groups | Opaque) for n in maps)
 
 
-def inequality_notes(figures: Json) -> Iterator[str]:
+def figure_notes(figures: Json) -> Iterator[str]:
     """Why C is below IN, if it is."""
     totals, rows = figures["measured"] or figures["predicted"], figures["input"]["rows"]
     if totals["r"] and None not in (rows, totals["C"]) and totals["C"] < rows:

@@ -8,7 +8,6 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -185,8 +184,8 @@ class Graph:
             return exchange.parcels(task.group, self.tasks)
         assert isinstance(node, Source)
         columns, reader = schema_of(node).names, node.reader
-        ask = partial(reader.scan_distinct, most=node.few_rows) if node.few_rows else reader.scan
-        scans = [ask(columns, self._site.p, run, node.conditions) for run in _runs(task.chosen)]
+        p, runs = self._site.p, _runs(task.chosen)
+        scans = [reader.scan(columns, p, run, node.conditions) for run in runs]
         return [
             List(scan.read, *(executor.refer(value, self.tasks) for value in scan.inputs))
             for scan in scans

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import mpcflow as mf
-from mpcflow.io.publishing import Folder
-from mpcflow.io.writer import Destination
+from mpcflow.io.write.publishing import Folder
+from mpcflow.io.write.writer import Destination
 from tests.helpers import assert_same_rows, duck
 from tests.io.scans import whole
 

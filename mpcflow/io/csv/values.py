@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from mpcflow.core.jit import compiled
 from mpcflow.core.key_buffers import stored_bytes
-from mpcflow.io.csv_options import CsvOptions
+from mpcflow.io.csv.options import CsvOptions
 
 # What stands for null, unless `null=` says otherwise: `\N` anywhere, the others not in text.
 _ALWAYS_MISSING = ("\\N",)

@@ -28,9 +28,8 @@ from mpcflow.io.dealing import (
     spread,
 )
 from mpcflow.io.files import File, StorageOptions, for_each, list_files, source_name
-from mpcflow.io.parquet_groups import Stretch, pieces, plain_bytes, read_footer
-from mpcflow.io.parquet_repeats import distinct_parts
-from mpcflow.io.pruning import Test, usable_tests
+from mpcflow.io.parquet.groups import Stretch, pieces, plain_bytes, read_footer
+from mpcflow.io.parquet.skipping import Test, usable_tests
 
 # A row group can only be read from its start, and each visit decodes a page of every column.
 _LEAST_VISITS, _MOST_VISITS, _ROWS_A_VISIT = 4, 16, 2048
@@ -44,7 +43,8 @@ class ParquetReader(Reader):
     rows: int
 
     def __init__(self, path: Any, columns: Sequence[str] | None, options: StorageOptions) -> None:
-        self._files = list_files(path, options, _data_files)
+        listing = list_files(path, options, _data_files)
+        self._files, self.notes = listing.files, listing.notes
         self.name = source_name(self._files)
         self._footers = for_each(read_footer, self._files)
         written = _written_schema(self._footers[0].metadata)
@@ -94,8 +94,7 @@ class ParquetReader(Reader):
 
     def head(self, rows: int) -> pa.Table:
         stretches = [self._stretch(b, rows, here=True) for b in overlapping(self._starts, 0, rows)]
-        # A plan from metadata needs no compiled loops, and these rows are not worth loading them.
-        return next(deal(pieces(stretches, self.schema, quick=False), [0, rows], self.schema))
+        return next(deal(pieces(stretches, self.schema), [0, rows], self.schema))
 
     def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
         schema = project(self.schema, columns)
@@ -127,15 +126,6 @@ class ParquetReader(Reader):
         cuts = bounds(self.rows, p, servers)
         stretches = self._stretches(cuts, conditions)
         return Scan(partial(_scan, stretches, cuts, project(self.schema, columns)))
-
-    def scan_distinct(
-        self, columns: Sequence[str], p: int, servers: range, conditions: Conditions, most: int
-    ) -> Scan:
-        if self.rows <= p * most or not all(file.local for file in self._files):
-            return self.scan(columns, p, servers, conditions)
-        cuts = bounds(self.rows, p, servers)
-        stretches = self._stretches(cuts, conditions)
-        return Scan(partial(_scan_distinct, stretches, cuts, project(self.schema, columns), most))
 
     def _stretches(self, cuts: Sequence[int], conditions: Conditions) -> list[Stretch]:
         tests = usable_tests(conditions, self.schema)
@@ -182,20 +172,10 @@ def _written_schema(metadata: pq.FileMetaData) -> pa.Schema | None:
 def _pick(schema: pa.Schema, visits: Sequence[tuple[Stretch, np.ndarray]]) -> pa.Table:
     """The chosen rows of each stretch."""
     stretches, chosen = zip(*visits, strict=True)
-    tables = [table for _, table in pieces(stretches, schema, quick=True)]
+    tables = [table for _, table in pieces(stretches, schema)]
     starts = np.cumsum([0, *(stretch.rows for stretch in stretches[:-1])])
     return take(concat(tables, schema), np.concatenate(list(map(np.add, starts, chosen))))
 
 
 def _scan(stretches: list[Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:
-    return deal(pieces(stretches, schema, quick=True), cuts, schema)
-
-
-def _scan_distinct(
-    stretches: list[Stretch], cuts: list[int], schema: pa.Schema, most: int
-) -> Iterator[pa.Table]:
-    for table in distinct_parts(stretches, cuts, schema, most):
-        cuts = cuts[1:]
-        yield table
-    left = [stretch for stretch in stretches if stretch.start + stretch.rows > cuts[0]]
-    yield from _scan(left, cuts, schema)
+    return deal(pieces(stretches, schema), cuts, schema)

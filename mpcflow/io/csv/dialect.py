@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from mpcflow.io.csv_options import BLANKS
-from mpcflow.io.csv_screening import line_may_start, quotes_take_turns
-from mpcflow.io.text_blocks import BOM
+from mpcflow.io.csv.options import BLANKS
+from mpcflow.io.csv.screening import line_may_start, quotes_take_turns
+from mpcflow.io.text.blocks import BOM
 
 # How a quote is written inside quotes. With "none", a quote is a character like any other.
 QUOTINGS = {

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.csv_dialect import QUOTINGS, Dialect
-from mpcflow.io.csv_options import BLANKS, CsvOptions
-from mpcflow.io.csv_syntax import NUMBER, CsvSyntax
-from mpcflow.io.csv_values import MISSING
-from mpcflow.io.text_blocks import BOM
-from mpcflow.io.text_files import TextFile
+from mpcflow.io.csv.dialect import QUOTINGS, Dialect
+from mpcflow.io.csv.options import BLANKS, CsvOptions
+from mpcflow.io.csv.syntax import NUMBER, CsvSyntax
+from mpcflow.io.csv.values import MISSING
+from mpcflow.io.text.blocks import BOM
+from mpcflow.io.text.files import TextFile
 
 _ROWS = 200
 _SEPARATORS = ("\t", ";", "|", "\x01", ",")

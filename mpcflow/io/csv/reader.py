@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from mpcflow.core.errors import MpcflowError, require_columns
 from mpcflow.core.tables import concat
-from mpcflow.io.csv_options import CsvOptions
-from mpcflow.io.csv_sniffing import sniff
-from mpcflow.io.csv_syntax import CsvSyntax
-from mpcflow.io.csv_values import Reading, candidates, is_number, present, readings
+from mpcflow.io.csv.options import CsvOptions
+from mpcflow.io.csv.sniffing import sniff
+from mpcflow.io.csv.syntax import CsvSyntax
+from mpcflow.io.csv.values import Reading, candidates, is_number, present, readings
 from mpcflow.io.files import StorageOptions
-from mpcflow.io.text import TextReader
-from mpcflow.io.text_blocks import Block, open_texts, survey
+from mpcflow.io.text.blocks import Block, open_texts, survey
+from mpcflow.io.text.reader import TextReader
 
 _SUFFIXES = ("csv", "tsv", "psv", "tab", "tbl", "dat")
 

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.csv_dialect import Dialect
-from mpcflow.io.csv_fields import cut
-from mpcflow.io.text_blocks import Block, Syntax
-from mpcflow.io.text_files import Stream
+from mpcflow.io.csv.dialect import Dialect
+from mpcflow.io.csv.fields import cut
+from mpcflow.io.text.blocks import Block, Syntax
+from mpcflow.io.text.files import Stream
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LOOK_AHEAD = 1 << 16

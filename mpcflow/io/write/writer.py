@@ -23,7 +23,7 @@ from mpcflow.core.sizes import table_bytes
 from mpcflow.core.tables import concat, conform, empty, project, take
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, locate, shown
-from mpcflow.io.publishing import OPEN, Folder, writing
+from mpcflow.io.write.publishing import OPEN, Folder, writing
 
 _GROUP_ROWS = 1 << 18
 _GROUP_BYTES = 64 << 20

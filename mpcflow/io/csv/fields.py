@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.core.jit import compiled
 from mpcflow.core.unaligned import load, store
-from mpcflow.io.csv_dialect import Dialect
+from mpcflow.io.csv.dialect import Dialect
 
 _QUOTE, _LINE_END, _RETURN = b'"\n\r'
 _EACH_BYTE = np.uint64(0x0101010101010101)

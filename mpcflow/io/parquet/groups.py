@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import groupby, repeat
@@ -12,13 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mpcflow.core.tables import project
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, checked, widen
 from mpcflow.io.files import File, reading
-from mpcflow.io.parquet_columns import Numbers, Strings, decoder, is_worth_decoding
-from mpcflow.io.parquet_pages import Pages
-from mpcflow.io.snappy import Malformed
 
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 64 << 20
@@ -63,12 +59,12 @@ def read_footer(file: File) -> Footer:
         return Footer(parquet.metadata, checked(parquet.schema_arrow, file))
 
 
-def pieces(stretches: Sequence[Stretch], schema: pa.Schema, quick: bool) -> Iterator[Piece]:
-    """The rows of `stretches`. With `quick`, compiled loops may decode their keys."""
+def pieces(stretches: Sequence[Stretch], schema: pa.Schema) -> Iterator[Piece]:
+    """The rows of `stretches`."""
     for group in open_groups(stretches, schema):
         start, file = group.stretch.start, group.stretch.file
         with _reading(file):
-            for table in group.batches(quick and file.local):
+            for table in group.batches(group.names):
                 yield start, group.completed(table, schema)
                 start += table.num_rows
 
@@ -108,51 +104,12 @@ class Group:
     stretch: Stretch
     names: Sequence[str]
 
-    def batches(self, quick: bool) -> Iterator[pa.Table]:
-        """The rows. With `quick`, it decodes keys itself for as long as it can."""
-        done = 0
-        with suppress(Malformed):
-            if quick and (decoders := dict(self._decoders())):
-                for table in self._decoded(decoders):
-                    done += table.num_rows
-                    yield table
-                return
-        for table in self._decoded({}):
-            yield table.slice(min(done, table.num_rows))
-            done = max(0, done - table.num_rows)
-
     def completed(self, table: pa.Table, schema: pa.Schema) -> pa.Table:
         """Rows of this group, with all the columns of the source's `schema`."""
         table = hive.with_constants(table, self.stretch.constants, schema.names)
         return widen(table, schema, self.stretch.file)
 
-    def chunk(self, name: str) -> pq.ColumnChunkMetaData:
-        """What the footer says of a flat column."""
-        group = self.footer.metadata.row_group(self.stretch.group)
-        return group.column(self.footer.leaves[name][0])
-
-    def pages(self, name: str) -> Pages:
-        """The pages of a flat column."""
-        column = self.footer.metadata.schema.column(self.footer.leaves[name][0])
-        return Pages(self.source, self.chunk(name), bool(column.max_definition_level))
-
-    def _decoders(self) -> Iterator[tuple[str, Numbers | Strings]]:
-        for name in self.names:
-            kind = self.footer.schema.field(name).type
-            if is_worth_decoding(self.chunk(name), kind, self.stretch.rows):
-                yield name, decoder(self.pages(name), kind)
-
-    def _decoded(self, decoders: Mapping[str, Numbers | Strings]) -> Iterator[pa.Table]:
-        for table in self._by_arrow([name for name in self.names if name not in decoders]):
-            if decoders:
-                columns = {
-                    name: decoders[name].read(len(table)) if name in decoders else table[name]
-                    for name in self.names
-                }
-                table = pa.table(columns, project(self.footer.schema, self.names))
-            yield table
-
-    def _by_arrow(self, names: Sequence[str]) -> Iterator[pa.Table]:
+    def batches(self, names: Sequence[str]) -> Iterator[pa.Table]:
         left, rows, leaves = self.stretch.rows, self._batch_rows(), self._leaves(names)
         if leaves:  # by number, as Arrow takes a dot in a name for a path into a struct
             groups = [self.stretch.group]

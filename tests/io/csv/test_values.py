@@ -3,8 +3,8 @@ import itertools
 import pyarrow as pa
 import pytest
 
-from mpcflow.io import csv_values
-from mpcflow.io.csv_values import Reading
+from mpcflow.io.csv import values as csv_values
+from mpcflow.io.csv.values import Reading
 
 SHORT = ["".join(letters) for n in range(4) for letters in itertools.product("-+017x .", repeat=n)]
 LONG = [str(n) for n in (2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 255, 256)]

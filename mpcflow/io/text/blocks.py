@@ -12,7 +12,7 @@ import numpy as np
 
 from mpcflow.io.dealing import spread
 from mpcflow.io.files import File, StorageOptions, for_each, list_files
-from mpcflow.io.text_files import Stream, TextFile, first_text, not_utf8, prefer, texts_in
+from mpcflow.io.text.files import Stream, TextFile, first_text, not_utf8, prefer, texts_in
 
 # Input of up to this size is read whole when the source is made; of more, only PROBES pieces.
 WHOLE_BYTES = 64 << 20
@@ -86,7 +86,7 @@ def open_texts(
     def pick(files: list[File]) -> list[File]:
         return list(compress(files, prefer(suffixes, [file.path for file in files])))
 
-    files = list_files(path, options, pick)
+    files = list_files(path, options, pick).files
     size = WHOLE_BYTES if sum(file.size for file in files) <= WHOLE_BYTES else PROBE_BYTES
 
     def sniff_all(file: File) -> list[S]:

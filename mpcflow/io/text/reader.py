@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
 from mpcflow.core.tables import concat, project, take, windows
-from mpcflow.io import hive, text_blocks
+from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, bounds, by_server, deal, overlapping, spread
 from mpcflow.io.files import source_name
 from mpcflow.io.memory import mean_bytes
-from mpcflow.io.text_blocks import Block, Survey, Syntax, between, in_order
+from mpcflow.io.text import blocks as text_blocks
+from mpcflow.io.text.blocks import Block, Survey, Syntax, between, in_order
 
 # A block's rows, in the named columns.
 Decode = Callable[[Block, Sequence[str]], pa.Table]

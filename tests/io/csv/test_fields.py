@@ -7,9 +7,9 @@ import pyarrow.csv
 import pytest
 
 import mpcflow as mf
-from mpcflow.io import csv_syntax
-from mpcflow.io.csv_dialect import Dialect
-from mpcflow.io.csv_fields import cut
+from mpcflow.io.csv import syntax as csv_syntax
+from mpcflow.io.csv.dialect import Dialect
+from mpcflow.io.csv.fields import cut
 
 DIALECT = Dialect(",", header=b"a,a")
 PIECES = [b'"', b'"', b'""', b'"a,\nb"', b"a", b"seven b", "é".encode(), b",", b",", b"\n", b"\r\n"]

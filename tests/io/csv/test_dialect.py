@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from mpcflow.io import csv_dialect
-from mpcflow.io.csv_dialect import Dialect
+from mpcflow.io.csv import dialect as csv_dialect
+from mpcflow.io.csv.dialect import Dialect
 
 DIALECTS = [
     Dialect(","),

@@ -1,0 +1,1 @@
+"""Writing a result into a folder of files."""
