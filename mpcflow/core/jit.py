@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _lock = threading.RLock()
@@ -26,6 +27,8 @@ class compiled:
     def _load(self) -> Any:
         import numba
 
+        from mpcflow.core.code_cache import CodeCache
+
         with _lock:
             if self._dispatcher is None:
                 scope = self._function.__globals__
@@ -33,8 +36,8 @@ class compiled:
                     callee = scope.get(name)
                     if isinstance(callee, compiled) and callee is not self:
                         scope[name] = callee._load()
-                try:
-                    self._dispatcher = numba.njit(cache=True, nogil=True)(self._function)
-                except RuntimeError:  # no folder to keep the cache in
-                    self._dispatcher = numba.njit(nogil=True)(self._function)
+                dispatcher: Any = numba.njit(nogil=True)(self._function)
+                with suppress(RuntimeError, OSError):  # no folder to keep the cache in
+                    dispatcher._cache = CodeCache(self._function)
+                self._dispatcher = dispatcher
             return self._dispatcher
