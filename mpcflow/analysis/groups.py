@@ -15,6 +15,7 @@ from mpcflow.analysis.sketch import Grade, Sketch, keys_on_servers
 from mpcflow.analysis.step import Step
 from mpcflow.core.behaviour import Groups
 from mpcflow.core.jit import compiled
+from mpcflow.core.tables import take
 
 # A longer run of one key would show in a sample of any stretches, so it counts as common.
 _LONGEST_RUN = 256
@@ -158,7 +159,7 @@ def _with_values(
     """`groups` with the columns that the real kernel computes from their sampled rows."""
     keyed = replace(step, wanted=list(dict.fromkeys([*behaviour.keys, *step.wanted])))
     made = keyed.on_each_server([sketch], Grade.ESTIMATE)
-    wanted = keys_on_servers(sketch.table, behaviour.keys, sketch.servers).take(first)
+    wanted = take(keys_on_servers(sketch.table, behaviour.keys, sketch.servers), first)
     rows = Finder(keys_on_servers(made.table, behaviour.keys, made.servers))(wanted)
     table = made.select(step.wanted).pick(rows).table
     growth = np.bincount(codes, sketch.weights) / np.bincount(codes) / groups.weights

@@ -163,8 +163,14 @@ def strategies(figures: Figures) -> list[str]:
 
 
 def notes(figures: Figures) -> Iterator[str]:
-    """The plan's notes, why some predictions are not exact, and what being stateless costs."""
-    yield from map(safe, figures.get("notes") or [])
+    """The plan's notes. Figures that an earlier release saved lack those that they imply."""
+    written = [safe(note) for note in figures.get("notes") or []]
+    yield from written
+    yield from (note for note in implied_notes(figures) if note not in written)
+
+
+def implied_notes(figures: Figures) -> Iterator[str]:
+    """Why some predictions are not exact, and what being stateless costs."""
     reasons: dict[tuple[str, str], dict[str, None]] = {}
     first_turns = [each for each in figures["rounds"] if each.get("turn") in (None, 1)]
     for stage in all_stages({**figures, "rounds": first_turns}):
