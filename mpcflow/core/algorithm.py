@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Choice, Node
 
@@ -23,14 +25,20 @@ class Handle:
 H = TypeVar("H", bound=Handle)
 
 
-def node_of(flow: object, where: str = "a step") -> Node:
-    """The node behind a flow."""
+def node_of(flow: object, where: str = "a step", advice: str | None = None) -> Node:
+    """The node behind a flow. `advice` says what to give in place of anything else."""
     if not isinstance(flow, Handle):
-        raise MpcflowError(
-            f"{where}: expected a Flow, not {type(flow).__name__}. "
-            "mf.from_data(...) makes one from a table."
-        )
+        advice = advice or _how_to_make_one(flow)
+        raise MpcflowError(f"{where}: expected a Flow, not {type(flow).__name__}. {advice}")
     return flow._node
+
+
+def _how_to_make_one(value: object) -> str:
+    if isinstance(value, list | tuple) and any(isinstance(item, Handle) for item in value):
+        return "Give one Flow: combine several with union or join."
+    if value is None or isinstance(value, tuple) or np.isscalar(value):
+        return "Give one Flow: a source such as mf.range(10), or what a flow's methods return."
+    return "mf.from_data(...) makes one from a table."
 
 
 @dataclass(frozen=True)
@@ -91,9 +99,14 @@ class Alternatives:
     forced: bool = False
     first_even: bool = False
 
+    @property
+    def strategies(self) -> list[str]:
+        """The strategies on offer."""
+        return [each.strategy for each in self.algorithms]
+
     def named(self, strategy: str) -> Algorithm:
         """The algorithm of that strategy."""
-        return next(each for each in self.algorithms if each.strategy == strategy)
+        return self.algorithms[self.strategies.index(strategy)]
 
 
 def only(offer: Handle | Algorithm | Alternatives) -> Alternatives:

@@ -11,6 +11,15 @@ from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Choice, Loop, Node
 from mpcflow.core.schemas import state_slot
 
+_STEP_RETURNS = (
+    "Return one Flow with the state's columns. To keep several tables or a number from turn to "
+    "turn, unite them in that flow, with a column that tells them apart."
+)
+_UNTIL_RETURNS = (
+    "Return a Flow of one row and one boolean column, such as "
+    'new.agg(n=("*", "count")).with_columns(done=mf.col("n") == 0).select("done").'
+)
+
 
 def loop(
     first: H, step: Callable[[H], H], max_turns: int, until: Callable[[H, H], H] | None
@@ -21,9 +30,9 @@ def loop(
     def offers(setting: Setting, start: Node) -> Alternatives:
         state = state_slot(start)
         new = step(kind(state))
-        inputs = [start, node_of(new, "iterate's step")]
+        inputs = [start, node_of(new, "iterate's step", _STEP_RETURNS)]
         if until is not None:
-            inputs.append(node_of(until(kind(state), new), "iterate's until"))
+            inputs.append(node_of(until(kind(state), new), "iterate's until", _UNTIL_RETURNS))
         return only(kind(Loop(state=state, max_turns=max_turns, inputs=tuple(inputs))))
 
     return Choice(name="iterate", build=offers, trusted=False, inputs=(node_of(first),))

@@ -21,11 +21,20 @@ class Server:
     _seed: int = field(default=0, repr=False)
     _step: int = field(default=0, repr=False)
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False, compare=False)
+    _turns: tuple[int, ...] = field(default=(), repr=False)  # of each loop, the outermost first
+
+    @property
+    def turn(self) -> int:
+        """The turn of the innermost loop around this step, from 0. Outside a loop it is 0."""
+        return self._turns[-1] if self._turns else 0
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        """Random numbers that depend only on the plan's seed, this step and this server."""
-        return np.random.default_rng([self._seed, self._step, self.index])
+        """Random numbers that depend only on the plan's seed, this step, turn and server."""
+        # A plan predicts the first turn as if there were no loop, so that turn adds no key.
+        key = self._turns if any(self._turns) else ()
+        entropy = [self._seed, self._step, self.index]
+        return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
 
 
 def seed_of(server: Server) -> int:

@@ -38,9 +38,10 @@ class Graph:
         *,
         budget: Budget | None = None,
         rounds_before: int = 0,
+        turns: tuple[int, ...] = (),
     ) -> None:
         self._site, self._slots, self._budget = site, slots, budget
-        self._rounds_before = rounds_before
+        self._rounds_before, self._turns = rounds_before, turns
         self._predicts = any(isinstance(job.collect, Look) for job in jobs)
         self._token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
@@ -121,9 +122,9 @@ class Graph:
         ]
         feeds = [self._feed(step, node) for node in step.feeds]
         results = [places[node] for node in step.results]
-        site = self._site
+        site, collect = self._site, self._collector(step)
         return Pipeline(
-            site.p, site.seed, feeds, kernels, results, self._collector(step), step.goal.step
+            site.p, site.seed, feeds, kernels, results, collect, step.goal.step, self._turns
         )
 
     def _where(self, step: Step) -> str:

@@ -59,6 +59,7 @@ class Pipeline:
     results: Sequence[int]
     collect: Collector
     step: int = 0
+    turns: tuple[int, ...] = ()
     schemas: list[pa.Schema] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -77,9 +78,9 @@ class Pipeline:
         for index in task.chosen:
             streams: list[Iterable[pa.Table]] = [[next(feed)] for feed in feeds]
             for each in self.kernels:
-                server = Server(index, self.p, self.seed, each.step, shared)
+                server = Server(index, self.p, self.seed, each.step, shared, self.turns)
                 streams.append(each.run(server, self._wrap(streams, each.inputs), receipt))
-            server = Server(index, self.p, self.seed, self.step, shared)
+            server = Server(index, self.p, self.seed, self.step, shared, self.turns)
             yield server, self._wrap(streams, self.results)
 
     def _wrap(self, streams: list[Iterable[pa.Table]], places: Sequence[int]) -> list[Part]:

@@ -34,41 +34,43 @@ class Runner:
         last, started = program.segments[-1], time.perf_counter()
         try:
             with closing(self._progress):
-                self._pieces(program.pieces[:-1], None)
+                self._pieces(program.pieces[:-1], ())
                 job = Job("result", tuple(last.outputs.values()), finish)
-                return self._submit(last, [job], None)[0]
+                return self._submit(last, [job], ())[0]
         finally:
             self.ledger.seconds = time.perf_counter() - started
             self._session.slots.clear()  # a traceback must not keep rows on the cluster
 
-    def _pieces(self, pieces: Sequence[Segment | Repeat], turn: int | None) -> None:
+    def _pieces(self, pieces: Sequence[Segment | Repeat], turns: tuple[int, ...]) -> None:
+        """Run `pieces` in these `turns` of the loops around them, each counted from 0."""
         slots = self._session.slots
         for piece in pieces:
             if isinstance(piece, Repeat):
-                self._loop(piece)
+                self._loop(piece, turns)
                 continue
             moved = {slot: slots[n] for slot, n in piece.outputs.items() if isinstance(n, Slot)}
             made = {slot: node for slot, node in piece.outputs.items() if slot not in moved}
-            held = self._submit(piece, list(map(self._session.keeping, made.values())), turn)
+            held = self._submit(piece, list(map(self._session.keeping, made.values())), turns)
             slots.clear()
             slots.update(moved | dict(zip(made, held, strict=True)))
 
-    def _submit(self, segment: Segment, jobs: Sequence[Job], turn: int | None) -> list[Held]:
+    def _submit(self, segment: Segment, jobs: Sequence[Job], turns: tuple[int, ...]) -> list[Held]:
         held, receipts = self._session.run(
             jobs,
             budget=self._budget,
             rounds_before=len(self.ledger.rounds),
+            turns=turns,
             progress=self._progress,
         )
-        self.ledger.enter(segment.rounds, receipts, turn)
+        self.ledger.enter(segment.rounds, receipts, turns[-1] + 1 if turns else None)
         return held
 
-    def _loop(self, loop: Repeat) -> None:
+    def _loop(self, loop: Repeat, outer: tuple[int, ...]) -> None:
         slots = self._session.slots
         state = slots[loop.first]
-        for turn in range(1, loop.max_turns + 1):
+        for turn in range(loop.max_turns):
             slots[loop.state] = state
-            self._pieces(loop.body, turn)
+            self._pieces(loop.body, (*outer, turn))
             state = slots[loop.new]
             if loop.done is not None and self._is_true(slots[loop.done]):
                 break

@@ -74,12 +74,15 @@ class Session:
         *,
         budget: Budget | None = None,
         rounds_before: int = 0,
+        turns: tuple[int, ...] = (),
         progress: Progress | None = None,
     ) -> tuple[list[Held], Receipts]:
         """Do `jobs`, and keep their results. Every task's receipt is fetched and checked."""
         if not jobs:
             return [], {}
-        graph = Graph(self.site, jobs, self.slots, budget=budget, rounds_before=rounds_before)
+        graph = Graph(
+            self.site, jobs, self.slots, budget=budget, rounds_before=rounds_before, turns=turns
+        )
         steps = sorted(graph.steps, key=lambda step: step.after_round)
         keys = {step: graph.fields(step, "receipt") for step in steps}
         labels = {key: _label(step, rounds_before) for step in steps for key in keys[step]}
