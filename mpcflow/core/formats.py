@@ -20,6 +20,10 @@ FORMATS = ("arrow", "pandas", "polars", "numpy", "rows")
 Hints = Mapping[str, pa.DataType]
 
 
+class NotATable(MpcflowError):
+    """A value is in none of the formats."""
+
+
 def as_schema(schema: pa.Schema | Mapping[str, Any]) -> pa.Schema:
     """An Arrow schema, from one or from a dict of column names and types."""
     if isinstance(schema, Mapping) and all(isinstance(name, str) for name in schema):
@@ -62,9 +66,10 @@ def to_arrow(value: Any, *, like: pa.Schema | None = None) -> pa.Table:
         return pa.table(value).replace_schema_metadata()
     if getattr(getattr(value, "dtype", None), "names", None):
         return _from_columns({name: value[name] for name in value.dtype.names}, hints)
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    is_scalar = isinstance(value, str | bytes) or getattr(value, "ndim", None) == 0
+    if isinstance(value, Iterable) and not is_scalar:
         return _from_rows(list(value), hints)
-    raise MpcflowError(
+    raise NotATable(
         "expected an Arrow table, a pandas or polars frame, a dict of columns or a list of "
         f"dicts, not {type(value).__name__}."
     )
@@ -87,7 +92,7 @@ def _from_rows(rows: Sequence[Any], hints: Hints) -> pa.Table:
     names: dict[str, Any] = {}
     for row in rows:
         if not isinstance(row, Mapping):
-            raise MpcflowError(
+            raise NotATable(
                 f"each row must be a dict of column names and values, not {type(row).__name__}."
             )
         names.update(row)

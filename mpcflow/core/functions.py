@@ -10,11 +10,12 @@ from typing import Any, Self
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError, require_choice, require_distinct
-from mpcflow.core.formats import FORMATS, as_schema, from_arrow, to_arrow
+from mpcflow.core.formats import FORMATS, NotATable, as_schema, from_arrow, to_arrow
 from mpcflow.core.kernel import Kernel, Part
 from mpcflow.core.retyping import fit_column, merge_types
 from mpcflow.core.server import Server
 from mpcflow.core.tables import concat, empty
+from mpcflow.core.user_code import contained, original, summary
 
 
 class TypeLearned(Exception):
@@ -81,19 +82,21 @@ class Function(Kernel):
         except Exception as error:
             if schema is not None and self._declared:
                 return [empty(schema)]  # the run will meet the error, and say where
+            if isinstance(error, NotATable):
+                raise MpcflowError(f'function "{self.name}": {error}') from None
             raise MpcflowError(
                 f'function "{self.name}" was tried on the first rows, on server 0 of 1, to find '
-                f"its schema: {type(error).__name__}: {error}\n"
+                f"its schema: {summary(error)}\n"
                 "If it cannot work on those rows alone, pass schema= to say what it returns."
-            ) from error
+            ) from original(error)
 
     def _call(
         self, server: Server, tables: list[pa.Table], schema: pa.Schema | None
     ) -> pa.Table | None:
         arguments = [from_arrow(table, self._format) for table in tables]
         options = {"server": server} if self.takes_server else {}
-        result = self._function(*arguments, **options)
-        table = None if result is None else to_arrow(result, like=schema)
+        # A generator's code runs only as its rows are read.
+        table = contained(lambda: _as_table(self._function(*arguments, **options), schema))
         return table if table is not None and table.num_columns else None
 
     def _common_schema(self, results: list[pa.Table]) -> pa.Schema:
@@ -125,6 +128,17 @@ class Function(Kernel):
             raise TypeLearned(learned)
         columns = [fit_column(result[field.name], field, self._declared) for field in schema]
         return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _as_table(result: object, schema: pa.Schema | None) -> pa.Table | None:
+    try:
+        return None if result is None else to_arrow(result, like=schema)
+    except NotATable:
+        raise NotATable(
+            f"it returned a value of type {type(result).__name__}, which is not a table. Return "
+            "an Arrow table, a pandas or polars frame, a dict of columns such as {'n': [1]}, a "
+            "list of dicts, or None for no rows."
+        ) from None
 
 
 def _has_parameter(function: Callable[..., Any], name: str) -> bool:

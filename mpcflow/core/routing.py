@@ -10,13 +10,15 @@ import pyarrow as pa
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.routers import Router, reads
 from mpcflow.core.server import Server
+from mpcflow.core.user_code import contained
 
 
 def route(
     router: Router, table: pa.Table, server: Server, sides: Sequence[pa.Table] = ()
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """Which rows go to which servers. The rows are None if each goes to exactly one."""
-    answer = router.route(table.select(reads(router, table.schema)), server, *sides)
+    part = table.select(reads(router, table.schema))
+    answer = contained(lambda: router.route(part, server, *sides))
     if isinstance(answer, tuple) and len(answer) == 2 and np.ndim(answer[0]):
         rows = _numbers(answer[0], "row", table.num_rows, router)
         servers = _numbers(answer[1], "server", server.count, router)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import pickle
 import queue
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,13 +19,15 @@ import cloudpickle
 import dask
 from dask.tokenize import normalize_token
 from dask.utils import parse_timedelta
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, Future, KilledWorker, get_worker, rejoin, secede
 from distributed.system import MEMORY_LIMIT
 
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.user_code import contained, original, summary
 from mpcflow.core.version import VERSION
 from mpcflow.runtime.allocator import reusing_memory
-from mpcflow.runtime.executors import Executor, Key, Tick
+from mpcflow.runtime.executors import Executor, Key, Tick, ignore
+from mpcflow.runtime.failures import pack_cause, unpack_cause
 from mpcflow.runtime.feeds import Assignment
 from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.meter import Output
@@ -44,15 +46,21 @@ class Sealed:
     version: str = VERSION
 
     def run_on_worker(self, task: Assignment, values: Sequence[Any]) -> Output:
-        worker = get_worker()
+        try:
+            return self._run(get_worker(), task, values)
+        except MpcflowError as error:
+            pack_cause(error)
+            raise
+
+    def _run(self, worker: Any, task: Assignment, values: Sequence[Any]) -> Output:
         _require_version(f"worker {worker.address}", VERSION, self.version)
         try:
-            pipeline = pickle.loads(self.pickled)
-        except (ImportError, AttributeError) as error:
+            pipeline = contained(partial(pickle.loads, self.pickled))
+        except Exception as error:  # loading imports the user's modules
             raise MpcflowError(
-                f"worker {worker.address} cannot load a function of the flow: {error}. Install "
-                "its module on the workers, or send it with client.upload_file()."
-            ) from error
+                f"worker {worker.address} cannot load a function of the flow: {summary(error)}. "
+                "Install its module on the workers, or send it with client.upload_file()."
+            ) from original(error)
         with reusing_memory(worker.memory_manager.memory_limit):
             return pipeline(task, values, str(worker.name))
 
@@ -88,18 +96,31 @@ class Cluster(Executor):
             len(workers), sum(threads), min(m or MEMORY_LIMIT for m in limits)
         )
 
-    @property
+    @cached_property
     def has_p2p(self) -> bool:  # type: ignore[override]
+        """Whether a few rows get through Dask's P2P shuffle, whose API is private."""
         try:
-            importlib.import_module("mpcflow.runtime.p2p")
-        except ImportError:
+            from mpcflow.runtime import p2p
+
+            tasks, receivers = p2p.rehearsal()
+            self.run(tasks, receivers, [], ignore)
+        except MpcflowError:  # the cluster is at fault, not the API
+            raise
+        except Exception as error:
+            warnings.warn(
+                f"mpcflow cannot use the P2P shuffle of Dask {dask.__version__} "
+                f"({summary(error.__cause__ or error)}). Rows are exchanged by ordinary tasks, "
+                "which takes more time and memory. Upgrade mpcflow, or install an earlier Dask.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
             return False
         return True
 
     def seal(self, pipeline: Pipeline) -> Sealed:
         try:
             return Sealed(cloudpickle.dumps(pipeline))
-        except (pickle.PicklingError, TypeError) as error:
+        except Exception as error:  # an object's own __reduce__ chooses what to raise
             names = [each.kernel.name for each in pipeline.kernels if not each.kernel.trusted]
             raise MpcflowError(
                 f"{' or '.join(map(repr, names)) or 'a router'} cannot be sent to the workers: "
@@ -122,7 +143,7 @@ class Cluster(Executor):
     ) -> tuple[dict[Key, Any], dict[Key, Any]]:
         keys = [*fetch, *keep]
         wishes = {"workers": partial(_home, self._threads), "allow_other_workers": True}
-        with self._worded():
+        with self._worded(), _off_the_pool():
             with dask.annotate(**wishes if pinned else {}):
                 submitted = self._client.get(_Tasks(tasks), keys, sync=False)
             futures = dict(zip(keys, submitted, strict=True))
@@ -155,7 +176,7 @@ class Cluster(Executor):
         return self._client.gather(futures)
 
     def gather(self, handles: Sequence[Any]) -> list[Any]:
-        with self._worded():
+        with self._worded(), _off_the_pool():
             if any(handle.status != "finished" for handle in handles):
                 self._await_workers()
             return self._client.gather(list(handles))
@@ -191,6 +212,9 @@ class Cluster(Executor):
     def _worded(self) -> Iterator[None]:
         try:
             yield
+        except MpcflowError as error:
+            unpack_cause(error)
+            raise
         except KilledWorker as error:
             raise MpcflowError(
                 f"workers keep dying on task {error.task!r}, most often for want of memory. Look "
@@ -207,6 +231,17 @@ class Cluster(Executor):
             raise MpcflowError(
                 f"the Dask scheduler cannot be reached: {error}. Check that it is up."
             ) from error
+
+
+@contextlib.contextmanager
+def _off_the_pool() -> Iterator[None]:
+    """Inside a Dask task, give up its thread while waiting: the tasks waited for may need it."""
+    with contextlib.ExitStack() as stack:
+        # These say that this is no worker, has seceded already, or is no thread of a pool.
+        with contextlib.suppress(ValueError, KeyError, AttributeError):
+            secede()
+            stack.callback(rejoin)
+        yield
 
 
 def _home(threads: Sequence[str], key: Key) -> list[str]:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import pickle
 import traceback
+from contextlib import suppress
 from pathlib import Path
+
+import cloudpickle
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.functions import TypeLearned
+from mpcflow.core.user_code import original, summary
 
 _ENGINE = tuple(str(Path(__file__).parents[1] / layer) for layer in ("core", "runtime"))
 
@@ -41,9 +45,11 @@ def located(
     if isinstance(error, MpcflowError):
         worded = MpcflowError(f"{where}, server {server}: {error}")
     else:
-        summary = f"{where}, server {server}: {type(error).__name__}: {error}"
-        worded = MpcflowError(f"{summary}\n\n{_traceback(error, file)}")
-        worded.__cause__ = error if _can_travel(error) else None
+        cause = original(error)
+        worded = MpcflowError(
+            f"{where}, server {server}: {summary(cause)}\n\n{_traceback(cause, file)}"
+        )
+        worded.__cause__ = cause
     worded.__suppress_context__ = True
     worded.__dict__["_step"] = step
     return worded
@@ -51,10 +57,10 @@ def located(
 
 def step_of(error: Exception) -> int | None:
     """The step in which a `located` error was raised."""
-    return getattr(error, "_step", None)
+    return getattr(error, "_step", None) if isinstance(error, MpcflowError) else None
 
 
-def _traceback(error: Exception, file: str | None) -> str:
+def _traceback(error: BaseException, file: str | None) -> str:
     """The original traceback, from the first frame that is not the engine's."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_code.co_filename.startswith(_ENGINE):
@@ -66,10 +72,14 @@ def _traceback(error: Exception, file: str | None) -> str:
     return "".join(report.format()).rstrip()
 
 
-def _can_travel(error: Exception) -> bool:
-    """Whether the error survives the trip from a worker. If not, Dask would lose ours too."""
-    try:
-        pickle.loads(pickle.dumps(error))
-    except Exception:
-        return False
-    return True
+def pack_cause(error: MpcflowError) -> None:
+    """Ready `error` to leave a worker. Dask loses it if any error chained to it cannot travel."""
+    with suppress(Exception):
+        error.__dict__["_cause"] = cloudpickle.dumps(error.__cause__)
+    error.__cause__ = error.__context__ = None
+
+
+def unpack_cause(error: MpcflowError) -> None:
+    """Give an error from a worker its cause back, if this process can load it."""
+    with suppress(Exception):
+        error.__cause__ = pickle.loads(error.__dict__.pop("_cause"))

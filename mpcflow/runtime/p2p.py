@@ -1,13 +1,14 @@
 """An exchange through Dask's P2P shuffle: a task a group, and the rows wait on disk.
 
-This is the only module that touches Dask's private API. Where it cannot be imported, the
-exchange falls back on a task for each pair of groups.
+This is the only module that touches Dask's private API. Where it cannot be imported, or its
+rehearsal fails, the exchange falls back on a task for each pair of groups.
 """
 
 from __future__ import annotations
 
 import asyncio
 import shutil
+import uuid
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.task_spec import TaskRef
+from dask.task_spec import Task, TaskRef
 from distributed.shuffle._core import (
     P2PBarrierTask,
     ShuffleId,
@@ -32,7 +33,7 @@ from distributed.shuffle._core import (
 from distributed.shuffle._limiter import ResourceLimiter
 from toolz import groupby
 
-from mpcflow.runtime.blocks import Outbox, Parcel
+from mpcflow.runtime.blocks import Outbox, Parcel, Tables
 from mpcflow.runtime.meter import Output, Receipt
 
 # All that a task sends to a worker: the sender, the groups and sizes of the records, and the
@@ -40,6 +41,7 @@ from mpcflow.runtime.meter import Output, Receipt
 _Shard = tuple[int, np.ndarray, np.ndarray]
 # The most of one exchange that waits to be sent, and to be written. Dask would allow over 1 GiB.
 _WAITING_BYTES = 16 << 20
+_REHEARSED_GROUPS = 2
 
 
 class _Run(ShuffleRun):
@@ -166,3 +168,32 @@ def receive(name: str, attempt: int, group: int) -> list[Parcel]:
     """The parcels for `group`, in order of sender."""
     with handle_unpack_errors(ShuffleId(name)):
         return get_worker_plugin().get_output_partition(ShuffleId(name), attempt, group)
+
+
+def rehearsal() -> tuple[dict[Any, Any], list[Any]]:
+    """The tasks of a tiny exchange, and the keys of its receivers, which check what they get."""
+    name, groups = f"rehearsal-{uuid.uuid4().hex}", range(_REHEARSED_GROUPS)
+    tasks: dict[Any, Any] = {(name, g): Task((name, g), _rehearse_send, name, g) for g in groups}
+    sent = barrier(name, len(groups), tasks)
+    receivers = [(f"received-{name}", group) for group in groups]
+    tasks |= {key: Task(key, _rehearse_receive, name, sent, key[1]) for key in receivers}
+    return tasks, receivers
+
+
+def _rehearse_send(name: str, sender: int) -> Output:
+    parcels = {
+        group: Parcel(Tables([_greeting(sender, group)]), np.array([[0, 1]]))
+        for group in range(_REHEARSED_GROUPS)
+    }
+    receipt = Receipt("")
+    return Output(send(name, Outbox(parcels), sender, len(parcels), receipt), receipt)
+
+
+def _rehearse_receive(name: str, attempt: int, group: int) -> None:
+    got = [table for parcel in receive(name, attempt, group) for table in parcel.blocks.tables]
+    if got != [_greeting(sender, group) for sender in range(_REHEARSED_GROUPS)]:
+        raise RuntimeError("other rows arrived than were sent")
+
+
+def _greeting(sender: int, group: int) -> pa.Table:
+    return pa.table({"sender": [sender], "group": [group]})
