@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from mpcflow.core.behaviour import Behaviour, Pairs, RowWise, Summarises
+from mpcflow.core.behaviour import Behaviour, Concatenates, Pairs, RowWise, Summarises
 from mpcflow.core.nodes import Map, Node, Shuffle, Source
 from mpcflow.core.reader import Reader
 from mpcflow.core.routers import Stay
@@ -32,6 +32,7 @@ class Place:
     near: bool = False
     statistic: bool = False  # made from control stages alone
     copied: bool = False  # made from broadcasts alone
+    functions: int = 0  # the longest chain of users' functions that leads to it
 
 
 def place_of(node: Node, *inputs: Place) -> Place:
@@ -46,9 +47,10 @@ def place_of(node: Node, *inputs: Place) -> Place:
     rows = next((place.source_rows for place in inputs if place.readers == readers), None)
     rows = sum(reader.estimated_rows for reader in readers) if rows is None else rows
     early, front = all(place.early for place in inputs), all(place.front for place in inputs)
+    functions = max(place.functions for place in inputs) + is_function(node)
     if isinstance(node, Shuffle):
         quiet, copied = node.control and early, traits_of(node, 1).to_all
-        return Place(readers, rows, quiet, quiet, quiet or front, node.control, copied)
+        return Place(readers, rows, quiet, quiet, quiet or front, node.control, copied, functions)
     statistic = all(place.statistic for place in inputs)
     behaviour, trusted = node.kernel.behaviour, node.kernel.trusted
     cheap = not isinstance(behaviour, Pairs) if trusted else rows <= SMALL
@@ -56,18 +58,21 @@ def place_of(node: Node, *inputs: Place) -> Place:
     early = front if isinstance(behaviour, Summarises) else early
     front = front and (cheap or statistic)
     near = front or (trusted and all(place.near for place in inputs))
-    return Place(readers, rows, early, front, near, statistic, all(p.copied for p in inputs))
+    copied = all(place.copied for place in inputs)
+    return Place(readers, rows, early, front, near, statistic, copied, functions)
 
 
 def lineage_of(node: Node, *inputs: int) -> int:
-    """A number that a node keeps through pruning and the stateless rewrite, as it does its rows."""
+    """A number that a node keeps through the compiler's rewrites, as it does its rows."""
+    if isinstance(behaviour_of(node), Concatenates):
+        return sum(inputs)  # the same however unions are nested
     return hash((node.step, *inputs)) if has_own_lineage(node) or not inputs else inputs[0]
 
 
 def has_own_lineage(node: Node) -> bool:
-    """Not the nodes that those rewrites add, nor a source, which they may let skip rows."""
+    """Not the nodes that rewrites add or merge, nor a source, which they may let skip rows."""
     if isinstance(node, Map):
-        return not isinstance(node.kernel.behaviour, RowWise)
+        return not isinstance(node.kernel.behaviour, RowWise | Concatenates)
     return isinstance(node, Shuffle) and not stays(node)
 
 

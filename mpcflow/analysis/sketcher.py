@@ -39,6 +39,7 @@ from mpcflow.core import behaviour as does
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Map, Node, Shuffle, Source, upstream
 from mpcflow.core.schemas import schema_of, traits_of
+from mpcflow.core.user_code import summary
 
 # In "sample" mode, a source of up to this many rows is read whole.
 _WHOLE_SAMPLE = 100_000
@@ -50,6 +51,8 @@ _ONE_IN = 512
 _EACH_SERVER = 1024
 # An estimate that may be off by more than this factor is none.
 _HOPELESS = math.log(100)
+# A function's true input takes a pass through all those before it, so a long chain gets samples.
+_MOST_CHAINED = 16
 
 # For a node and its key columns: some keys, and the node's rows that have them.
 AtHand = dict[tuple[Node, tuple[str, ...]], tuple[pa.Table, Drawn]]
@@ -282,6 +285,8 @@ class Sketcher:
         places = [self._place(parent) for parent in feeds(node)]
         if self._place(node).statistic or not all(place.near for place in places):
             return False
+        if self._place(node).functions > _MOST_CHAINED:
+            return False
         if not self._evidence.may_scan:
             return self._place(node).source_rows <= _WHOLE_SAMPLE
         return self._place(node).source_rows <= LARGE or all(place.front for place in places)
@@ -317,7 +322,9 @@ def _guarded(rule: Callable[[], Sketch], node: Node, inputs: Sequence[Sketch]) -
         expected = isinstance(error, MpcflowError | pa.ArrowException) or users_router
         if not expected or (literal and is_function(node)):
             raise
-        raise Unknown(f"a try on a sample failed: {str(error).splitlines()[0]}") from None
+        reason = str(error) if isinstance(error, MpcflowError) else summary(error)
+        first_line = reason.partition("\n")[0]
+        raise Unknown(f"a try on a sample failed: {first_line}") from None
 
 
 def _group_keys(node: Node) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from mpcflow.compiler.naming import name_stages
 from mpcflow.compiler.pruning import prune
 from mpcflow.compiler.segments import Repeat, Segment, slot_for, split
 from mpcflow.compiler.stateless import forget
+from mpcflow.compiler.unions import merge_unions
 from mpcflow.core.kernel import Partitioning
 from mpcflow.core.nodes import Node, Shuffle, Source, rewrite, upstream
 from mpcflow.core.schemas import schema_of
@@ -74,7 +75,8 @@ class Program:
 def compile_flow(root: Node, lowering: Lowering) -> Program:
     """The stateful program of a flow."""
     lowered, record = lowering.lower(root)
-    named = name_stages(lowered, record.owners)
+    measured = {step for each in record.operators for step in (*each.inputs, each.output)}
+    named = name_stages(merge_unions(lowered, measured), record.owners)
     (pruned,) = prune({named: schema_of(named).names})
     return Program(split({slot_for(pruned): pruned}), record, lowering.partitioning(lowered))
 
