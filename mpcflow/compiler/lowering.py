@@ -62,6 +62,11 @@ class Record:
         strategies = {step: strategy for step, (strategy, _) in self.picks.items()}
         return [strategies, *(operator.algorithm.details for operator in self.operators)]
 
+    def operator(self, step: int, strategy: str) -> Operator | None:
+        """The operator of that step, if it was compiled with that strategy."""
+        found = (each for each in self.operators if each.step == step)
+        return next((each for each in found if each.algorithm.strategy == strategy), None)
+
     def add(self, other: Record) -> None:
         self.operators += other.operators
         self.dropped += other.dropped
@@ -90,9 +95,9 @@ _Task = Generator["_Task", Any, Any]
 class Lowering:
     """Turns a flow into Source, Map, Shuffle and Loop nodes for `p` servers.
 
-    `picks` settles Choices in advance, as (strategy, reason) by step; `learned` holds the
-    schemas that functions have shown in a run. With the picks and the `sizes` of an earlier
-    record, the stages are that record's.
+    `picks` settles Choices in advance, as (strategy, reason) by step, where that strategy is on
+    offer. `learned` holds the schemas that functions have shown in a run. With the picks and the
+    `sizes` of an earlier record, the stages are that record's.
     """
 
     def __init__(
@@ -149,6 +154,8 @@ class Lowering:
     def _choice(self, choice: Choice, scope: _Scope) -> _Task:
         offers = choice.offers(Setting(self._p, self._size))
         pick = self._picks.get(choice.step)
+        if pick is not None and pick[0] not in offers.strategies:
+            pick = None  # it was on offer for another p, or for other sizes
         if pick is None and (offers.forced or len(offers.algorithms) == 1):
             pick = offers.default, offers.reason
         tried: dict[str, tuple[Node, Record]] = {}
@@ -162,7 +169,7 @@ class Lowering:
             record.picks[choice.step] = strategy, reason
             # The operators inside this one matter to a reader only where they had a choice.
             record.operators = [inner for inner in record.operators if inner.others]
-            others = tuple(each.strategy for each in offers.algorithms if each.strategy != strategy)
+            others = tuple(each for each in offers.strategies if each != strategy)
             operator = Operator(
                 name=choice.name,
                 step=choice.step,

@@ -29,6 +29,11 @@ def second_look(draft: Draft, mode: str) -> str:
 
 def advise(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
     """For each strategy that the user chose and that overloads a server, a better one, if any."""
+    if (instead := planner.mode_for(draft.p, mode)) != mode:
+        yield (
+            f"At p={draft.p}, one server's part of the input is too large to read on a worker, so "
+            f'this plan is predicted as with predict="{instead}". Raise p.'
+        )
     if mode == "metadata":
         return
     for operator in draft.stateful.record.operators:
@@ -58,7 +63,9 @@ def _better(planner: Planner, draft: Draft, operator: Operator, mode: str) -> It
     def loads(strategy: str) -> tuple[int, int] | None:
         """The operator's own L and its largest output. What follows it is not predicted."""
         _, program = planner.compile(draft.p, mode, planner.repicked(draft, operator, strategy))
-        own = next(each for each in program.record.operators if each.step == operator.step)
+        own = program.record.operator(operator.step, strategy)
+        if own is None:
+            return None
         stages = [stage for stage in program.outline.stages if stage.step in own.stages]
         nodes = upstream([program.outline.root, *program.outline.stages])
         root = next((node for node in nodes if node.step == own.output), None)

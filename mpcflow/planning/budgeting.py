@@ -209,10 +209,13 @@ def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iter
         for strategy in operator.others if operator.forced else ():
             planner.forget()
             picks = planner.repicked(draft, operator, strategy)
-            other: Draft | None = planner.draft(draft.p, mode, picks)
+            try:
+                other: Draft | None = planner.draft(draft.p, mode, picks)
+            except MpcflowError:  # an alternative that fails must not hide the refusal
+                continue
             if other and exceeds(other, budget):
                 other = None if fits else small_p_that_fits(planner, other, budget, mode, picks)
-            if other:
+            if other and other.stateful.record.operator(operator.step, strategy):
                 fits = True
                 more = "" if other.p == draft.p else f" and p={other.p}"
                 most = _amount(_most(other, budget.unit), budget)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mpcflow.analysis.analyzer import Analyzer
 from mpcflow.analysis.forecast import Forecast, Load
-from mpcflow.analysis.scan import Scanner
+from mpcflow.analysis.scan import Scanner, TooLargeToRead
 from mpcflow.analysis.totals import summed
 from mpcflow.compiler.lowering import Lowering, Operator
 from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
@@ -22,6 +22,7 @@ from mpcflow.runtime.executors import Executor
 from mpcflow.runtime.failures import step_of
 
 Picks = Mapping[int, tuple[str, str]]
+_READS_LESS = {"scan": "sample", "sample": "metadata"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Planner:
         self._learned: dict[int, pa.Schema] = {}
         self._tried: Mapping[int, pa.Schema] = {}
         self._analyzers: dict[tuple[int, str], Analyzer] = {}
+        self._too_large: set[tuple[int, str]] = set()
         self._rows_read = 0
 
     @property
@@ -92,8 +94,15 @@ class Planner:
         planner._learned = dict(self._learned)
         return planner
 
+    def mode_for(self, p: int, mode: str) -> str:
+        """`mode`, or one that reads less if the workers had no room for it at this `p`."""
+        while (p, mode) in self._too_large:
+            mode = _READS_LESS[mode]
+        return mode
+
     def analyzer(self, p: int, mode: str) -> Analyzer:
         """The analyzer for `p`, which keeps what it has read until `forget` is called."""
+        mode = self.mode_for(p, mode)
         if (p, mode) not in self._analyzers:
             self._analyzers[p, mode] = Analyzer(Scanner(self.executor, p, self.seed), mode)
         return self._analyzers[p, mode]
@@ -134,6 +143,8 @@ class Planner:
                 return self._draft(p, mode, picks or {})
             except TypeLearned as lesson:
                 self.learn(lesson)
+            except TooLargeToRead:
+                self._too_large.add((p, self.mode_for(p, mode)))
             except MpcflowError as error:
                 if step_of(error) is not None and 'stage "' not in str(error).partition(":")[0]:
                     outline = self.compile(p, "metadata", picks or {})[0].outline

@@ -84,10 +84,10 @@ class Threads(Executor):
 
     def __init__(self) -> None:
         from dask.system import CPU_COUNT
-        from psutil import virtual_memory
+        from distributed.system import MEMORY_LIMIT
 
         threads = dask.config.get("num_workers", None) or CPU_COUNT
-        self.resources = Resources(1, threads, virtual_memory().total)
+        self.resources = Resources(1, threads, MEMORY_LIMIT)
 
     def run(
         self,

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -100,3 +101,32 @@ def test_the_run_checks_the_result_as_it_streams(tmp_path):
 def test_a_refusal_can_leave_its_process():
     error = refusal(mf.range(99).shuffle("id"), 2, budget=3)
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_budget_is_met_or_refused_and_each_remedy_holds(seed):
+    rng = np.random.default_rng(seed)
+    keys, strategy = int(rng.choice([1, 3, 1000])), ("hash", "skew")[seed % 4 == 3]
+    left = mf.range(1000).with_columns(k=mf.col("id") % keys)
+    right = mf.range(int(rng.choice([20, 500]))).rename({"id": "k"})
+    budget = int(rng.choice([150, 400]))
+
+    def joined(strategy):
+        return left.join(right, "k", strategy=strategy)
+
+    try:
+        run = joined(strategy).plan(2, budget=budget).run()
+    except mf.BudgetExceeded as error:
+        for other, p in re.findall(
+            r'With strategy="(\w+)" for the join(?: and p=(\d+))?', str(error)
+        ):
+            assert joined(other).plan(int(p or 2)).to_dict()["predicted"]["L"] <= budget
+    else:
+        assert run.report.to_dict()["measured"]["L"] <= budget
+
+
+def test_a_strategy_that_a_larger_p_does_not_offer_is_no_remedy():
+    left, right = mf.range(1000).with_columns(k=mf.lit(1)), mf.range(500).rename({"id": "k"})
+    message = str(refusal(left.join(right, "k", strategy="hash"), 2, budget=400))
+    assert 'strategy="skew"' in message
+    assert "broadcast" not in message
