@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.behaviour import Behaviour, Pairs
-from mpcflow.core.errors import MpcflowError
+from mpcflow.core.errors import MpcflowError, safe
 from mpcflow.core.grouping import null_keys
 from mpcflow.core.kernel import UNPARTITIONED, Kernel, Needs, Part, Partitioning, carried
 from mpcflow.core.key_types import cast_keys
@@ -89,7 +89,7 @@ def _smaller_side(parts: Sequence[Part]) -> tuple[int, tuple[Part, ...]]:
 def _require_unique(index: JoinIndex, terms: Terms, side: int) -> None:
     repeated = index.repeated_key(terms.nulls_equal)
     if repeated is not None:
-        key = ", ".join(f"{name} = {value!r}" for name, value in repeated.items())
+        key = ", ".join(f"{safe(name)} = {value!r}" for name, value in repeated.items())
         validate = ":".join("1" if unique else "m" for unique in terms.unique)
         raise MpcflowError(
             f'validate="{validate}", but the {("left", "right")[side]} side has more than one '

@@ -4,14 +4,29 @@ from __future__ import annotations
 
 import difflib
 import numbers
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
 import pyarrow as pa
 
+# Controls, formats (bidi among them), surrogates, and line and paragraph separators.
+_INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
+
+
+def safe(text: object) -> str:
+    """`text` with its control and bidi characters written out, so that a terminal shows them."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE else char
+        for char in str(text)
+    )
+
 
 class MpcflowError(Exception):
-    """Every error that mpcflow raises on purpose."""
+    """Every error that mpcflow raises on purpose. Its only control characters are line breaks."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*("\n".join(map(safe, str(arg).split("\n"))) for arg in args))
 
 
 class BudgetExceeded(MpcflowError):
@@ -59,6 +74,12 @@ def whole_number(value: object, option: str, *, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise MpcflowError(f"{option} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments of `f("a", "b")`, which may also be written `f(["a", "b"])`."""
+    listed = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+    return tuple(arguments[0]) if listed else arguments
 
 
 def column_names(value: object, where: str) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.errors import MpcflowError, require_columns
+from mpcflow.core.errors import MpcflowError, require_columns, safe
 from mpcflow.core.expressions import Expr
 from mpcflow.core.expressions_rules import Mismatch, Operand, rule_for
 from mpcflow.core.expressions_types import Values, cast, plain
@@ -38,7 +38,7 @@ class _Step:
             return self.function(*values)
         except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
             hint = " Cast to a wider type first." if "overflow" in str(error) else ""
-            raise MpcflowError(f"{self.text}: {str(error).rstrip('.')}.{hint}") from None
+            raise MpcflowError(f"{self.text}: {safe(error).rstrip('.')}.{hint}") from None
 
 
 @dataclass
@@ -111,7 +111,7 @@ class Program:
                 nothing[0] = pa.nulls(0, nothing[0].type)
             return _Step(node._op, text, function(*nothing).type, function, tuple(args))
         except (Mismatch, pa.ArrowException, TypeError, ValueError) as error:
-            raise MpcflowError(f"{where}: in {text}: {str(error).rstrip('.')}.") from None
+            raise MpcflowError(f"{where}: in {text}: {safe(error).rstrip('.')}.") from None
 
     def _on_all_rows(self, table: pa.Table) -> Values:
         """Every step on every row: the fast way, but a branch may fail where it is not taken."""

@@ -11,7 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.errors import MpcflowError, column_names, require_columns, whole_number
+from mpcflow.core.errors import (
+    MpcflowError,
+    column_names,
+    require_columns,
+    unpacked,
+    whole_number,
+)
 from mpcflow.core.hashing import hash_to_servers
 from mpcflow.core.key_types import common_type, require_keys
 from mpcflow.core.ordering import Order, intervals
@@ -100,8 +106,8 @@ class Hash(Router):
 
     columns: tuple[str, ...]
 
-    def __init__(self, *columns: str) -> None:
-        self.columns = column_names(columns, "Hash")
+    def __init__(self, *columns: str | Sequence[str]) -> None:
+        self.columns = column_names(unpacked(columns), "Hash")
 
     def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
         return hash_to_servers(part.select(self.columns), seed_of(server), server.count)
@@ -124,12 +130,12 @@ class Range(Router):
 
     def __init__(
         self,
-        *columns: str,
+        *columns: str | Sequence[str],
         splitters: Sequence[object] | None = None,
         descending: bool | Sequence[bool] = False,
         nulls: str = "last",
     ) -> None:
-        self._order = Order.of(columns, descending, nulls, "Range")
+        self._order = Order.of(unpacked(columns), descending, nulls, "Range")
         self.columns = self._order.columns
         self._listed = None if splitters is None else _splitter_table(splitters, self.columns)
 

@@ -127,3 +127,14 @@ def test_a_wrong_answer_of_a_router_names_the_stage(answer, message, predict):
 def test_a_router_that_cannot_work_is_refused_by_the_plan(router, message):
     with pytest.raises(mf.MpcflowError, match=message):
         mf.range(4).shuffle(router()).plan(4, predict="metadata")
+
+
+@pytest.mark.parametrize("p", [2, 7])
+def test_hash_and_range_take_a_list_of_columns(p):
+    rows = mf.from_data({"a": [1, 2, 3, 4] * 5, "b": list(range(20))})
+    for make in (mf.Hash, lambda *columns: mf.Range(*columns, splitters=[(2, 9)])):
+        listed, spread = (
+            rows.shuffle(router).plan(p).run().partitions()
+            for router in (make(["a", "b"]), make("a", "b"))
+        )
+        assert listed == spread
