@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.jit import compiled
+from mpcflow.core.key_buffers import flat
+from mpcflow.core.nested_types import with_wide_index
 from mpcflow.core.ordering import Order, least_rows, sort_indices
 from mpcflow.core.tables import take
 from mpcflow.operators import sums
@@ -158,11 +160,13 @@ class Items(State):
     @property
     def fields(self) -> dict[str, pa.DataType]:
         in_runs = pa.types.is_run_end_encoded(self.kind)  # Arrow cannot move lists of those
-        return {"list": pa.list_(self.kind.value_type if in_runs else self.kind)}
+        # One list may hold the categories of every chunk.
+        return {"list": pa.list_(with_wide_index(self.kind.value_type if in_runs else self.kind))}
 
     def lift(self, values: pa.ChunkedArray) -> list[Column]:
         if pa.types.is_run_end_encoded(self.kind):
-            values = pc.run_end_decode(values)
+            values = pa.chunked_array([flat(values)])
+        values = values.cast(self.fields["list"].value_type)
         lists = [self._listed(chunk, np.arange(len(chunk) + 1)) for chunk in values.chunks]
         return [pa.chunked_array(lists, self.fields["list"])]
 

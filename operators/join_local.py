@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.behaviour import Behaviour, Pairs
+from mpcflow.core.categories import is_ordered
 from mpcflow.core.errors import MpcflowError, safe
 from mpcflow.core.grouping import null_keys
 from mpcflow.core.kernel import UNPARTITIONED, Kernel, Needs, Part, Partitioning, carried
@@ -153,7 +154,7 @@ class _Held:
         probe, own = 1 - self._side, RIGHT if terms.how == "right" else LEFT
         # The probe's copy of a shared key is never missing, and often needs no moving.
         same = sides[probe][0][field.name].type == field.type
-        alike = same and not pa.types.is_floating(field.type)
+        alike = same and not (pa.types.is_floating(field.type) or is_ordered(field.type))
         return probe if alike or terms.how == "outer" else own
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from mpcflow.core.categories import common_ordered
 from mpcflow.core.errors import MpcflowError, column_names, require_choice
 from mpcflow.core.key_types import common_type, require_keys
 from mpcflow.core.tables import project
@@ -122,7 +123,8 @@ class Request:
         else:
             field, padded = left.field(origin[LEFT]), self.how in ("right", "outer")
         if self.how == "outer" and None not in origin and field.type != right.field(name).type:
-            field = field.with_type(common_type(field.type, right.field(name).type))
+            kinds = field.type, right.field(name).type
+            field = field.with_type(common_ordered(*kinds) or common_type(*kinds))
         return field.with_name(name).with_nullable(field.nullable or padded)
 
 

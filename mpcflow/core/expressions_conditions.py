@@ -7,8 +7,16 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core.categories import is_ordered
 from mpcflow.core.expressions import Expr
-from mpcflow.core.expressions_types import cast, common_type, literal_type, plain
+from mpcflow.core.expressions_types import (
+    cast,
+    cast_literal,
+    common_type,
+    compared_type,
+    is_exact,
+    plain,
+)
 from mpcflow.core.reader import Conditions
 
 _MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -18,7 +26,10 @@ def conditions_of(expr: Expr, schema: pa.Schema) -> Conditions:
     """(column, comparison, value) that hold in every row for which `expr` is true."""
     found = []
     for name, comparison, literals in _column_tests(expr):
-        kind = plain(schema.field(name).type)
+        stored = schema.field(name).type
+        if is_ordered(stored) and comparison not in ("==", "in"):  # statistics go by value
+            continue
+        kind = plain(stored)
         values = _of_type(literals.drop_null(), kind)
         if not values:
             continue
@@ -51,10 +62,13 @@ def _column_tests(expr: Expr) -> Iterator[tuple[str, str, pa.Array]]:
 
 def _of_type(literals: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """The literals in the column's type, if that is the type in which they are compared."""
-    own = literal_type(literals, kind)
-    if common_type(kind, own) != kind:
+    own = compared_type(literals, kind)
+    if common_type(kind, own) != kind or (pa.types.is_floating(kind) and is_exact(own)):
         return None
-    values = cast(cast(literals, own), kind)
+    try:
+        values = cast(cast_literal(literals, own), kind)
+    except pa.ArrowInvalid:  # it has more digits than any decimal of the column
+        return None
     if getattr(kind, "unit", None) == "ns":  # Python's times stop at microseconds
         counts = values.cast(pa.int64()).to_numpy()
         return None if (counts % 1000).any() else values

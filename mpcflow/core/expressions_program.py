@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core.categories import NoOrder, is_ordered
 from mpcflow.core.errors import MpcflowError, require_columns, safe
 from mpcflow.core.expressions import Expr
 from mpcflow.core.expressions_rules import Mismatch, Operand, rule_for
-from mpcflow.core.expressions_types import Values, cast, plain
+from mpcflow.core.expressions_types import Values, cast, cast_literal, plain
 from mpcflow.core.tables import take
 
 # Operations that need a later argument only for the rows that the earlier ones left open.
@@ -36,7 +37,7 @@ class _Step:
             return table[self.column]
         try:
             return self.function(*values)
-        except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        except (pa.ArrowInvalid, pa.ArrowIndexError, NoOrder) as error:
             hint = " Cast to a wider type first." if "overflow" in str(error) else ""
             raise MpcflowError(f"{self.text}: {safe(error).rstrip('.')}.{hint}") from None
 
@@ -92,13 +93,15 @@ class Program:
             return _Step("lit", text, node._detail.type, _same, (node._detail,))
         kinds = [self._steps[arg].type if isinstance(arg, int) else arg.type for arg in args]
         operands = [
-            Operand(plain(kind), None if isinstance(arg, int) else pa.repeat(arg, 1))
+            Operand(plain(kind), ordered=is_ordered(kind))
+            if isinstance(arg, int)
+            else Operand(plain(kind), pa.repeat(arg, 1))
             for arg, kind in zip(args, kinds, strict=True)
         ]
         try:
             function, wanted = rule_for(node._op, node._detail, operands)
             args = [
-                arg if isinstance(arg, int) or kind is None else cast(arg, kind)
+                arg if isinstance(arg, int) or kind is None else cast_literal(arg, kind)
                 for arg, kind in zip(args, wanted, strict=True)
             ]
             function = partial(_cast_then, function, tuple(wanted))

@@ -12,14 +12,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from mpcflow.core import expressions_time as times
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.expressions_comparisons import (
+    compare_categories,
+    compare_exactly,
+    compare_floats,
+    member,
+    one_zero_and_nan,
+)
 from mpcflow.core.expressions_types import (
+    DURATION_ADVICE,
     Values,
-    any_true,
     as_decimal,
     cast,
+    cast_literal,
     common_type,
+    compared_type,
     decimal_for,
+    exact_floats,
+    is_exact,
     is_instant,
     is_number,
     is_text,
@@ -27,6 +39,7 @@ from mpcflow.core.expressions_types import (
     plain,
     relabelled,
 )
+from mpcflow.core.nested_types import with_one_utc
 from mpcflow.core.retyping import merge_types
 
 COMPARISONS = {
@@ -59,6 +72,7 @@ class Operand:
 
     type: pa.DataType
     literal: pa.Array | None = None
+    ordered: bool = False  # it is a column of ordered categories
 
 
 # A function of the operands, and the types to which they are cast first (None: as they are).
@@ -123,16 +137,16 @@ def _boolean(operand: Operand) -> pa.DataType:
     return _BOOL
 
 
-def _adapted(operands: Sequence[Operand]) -> list[pa.DataType]:
+def _adapted(
+    operands: Sequence[Operand],
+    adapt: Callable[[pa.Array, pa.DataType], pa.DataType] = literal_type,
+) -> list[pa.DataType]:
     """The operands' types, once literals have taken the type of the columns that they meet."""
     columns = [each.type for each in operands if each.literal is None]
     beside = next((kind for kind in columns if not types.is_null(kind)), None)
     if beside is None:
         beside = next((each.type for each in operands if is_instant(each.type)), pa.null())
-    return [
-        each.type if each.literal is None else literal_type(each.literal, beside)
-        for each in operands
-    ]
+    return [each.type if each.literal is None else adapt(each.literal, beside) for each in operands]
 
 
 def _meeting_type(operands: Sequence[Operand]) -> pa.DataType:
@@ -147,56 +161,50 @@ def _meet(a: pa.DataType, b: pa.DataType) -> pa.DataType:
             return other
     kind = common_type(merge_types(a, b), merge_types(b, a))
     if kind is None:
-        raise Mismatch(f"{a} and {b} have no common type. Use cast on one of them")
+        raise Mismatch(f"{a} and {b} have no common type. {_advice(a, b)}")
     return kind
+
+
+def _advice(a: pa.DataType, b: pa.DataType) -> str:
+    if not (types.is_duration(a) or types.is_duration(b)):
+        return "Use cast on one of them"
+    if is_instant(a) or is_instant(b):
+        return "A duration can be added to a date or a timestamp, or subtracted from one"
+    return f"{DURATION_ADVICE}. To get a duration from a number, multiply it by one"
 
 
 def _comparison(op: str, left: Operand, right: Operand) -> Rule:
     if types.is_null(left.type) or types.is_null(right.type):
         return partial(_constant, pa.scalar(None, _BOOL)), [None, None]
-    kind = _meeting_type([left, right])
+    name, kinds = COMPARISONS[op], _compared_types(left, right)
+    if op not in ("==", "!=") and (left.ordered or right.ordered):
+        pairs = zip((left, right), kinds, strict=True)
+        return partial(compare_categories, name), [None if o.ordered else k for o, k in pairs]
+    if kinds[0] != kinds[1]:
+        return partial(compare_exactly, name), kinds
+    return partial(compare_floats if types.is_floating(kinds[0]) else _arrow, name), kinds
+
+
+def _compared_types(left: Operand, right: Operand) -> list[pa.DataType]:
+    """One type twice; or a float64 and an exact number, since neither holds all of the other."""
+    a, b = _adapted([left, right], compared_type)
+    kind = _meet(a, b)
+    if types.is_floating(kind) and (is_exact(a) or is_exact(b)):
+        return [each if is_exact(each) else _FLOAT for each in (a, b)]
     if types.is_decimal128(kind) and kind.precision == 38 and left.type != right.type:
         kind = pa.decimal256(76, kind.scale)  # 38 digits may not hold both sides
-    compare = _compare_floats if types.is_floating(kind) else _arrow
-    return partial(compare, COMPARISONS[op]), [kind] * 2
-
-
-def _compare_floats(name: str, left: Values, right: Values) -> Values:
-    """NaN equals NaN and is above every number: where there is one, compare "is NaN"."""
-    if _is_number(right):
-        opposite = {"greater": "less_equal", "greater_equal": "less"}.get(name)
-        return pc.invert(_arrow(opposite, left, right)) if opposite else _arrow(name, left, right)
-    nans = pc.is_nan(left), pc.is_nan(right)
-    ordinary = _arrow(name, left, right)
-    if not any(map(any_true, nans)):
-        return ordinary
-    return pc.if_else(pc.or_(*nans), _arrow(name, *nans), ordinary)
-
-
-def _is_number(value: Values) -> bool:
-    return isinstance(value, pa.Scalar) and pc.is_nan(value).as_py() is False
+    return [kind] * 2
 
 
 def _is_in(operand: Operand, values: pa.Array) -> Rule:
     if types.is_null(operand.type) or types.is_null(values.type):
         return partial(_constant, pa.scalar(None if len(values) else False, _BOOL)), [None]
-    kind = _meeting_type([Operand(operand.type), Operand(plain(values.type), values)])
-    members = _one_zero_and_nan(cast(values.drop_null(), kind))
-    return partial(_member, members, values.null_count > 0), [kind]
-
-
-def _member(members: pa.Array, has_null: bool, values: Values) -> Values:
-    found = pc.is_in(_one_zero_and_nan(values), members)
-    known = found if has_null else pc.is_valid(values)
-    return pc.if_else(known, found, None)
-
-
-def _one_zero_and_nan(values: Values) -> Values:
-    """Arrow's hashing tells 0.0 from -0.0, and one NaN from another."""
-    if not types.is_floating(values.type):
-        return values
-    zero, nan = pa.scalar(0.0, values.type), pa.scalar(float("nan"), values.type)
-    return pc.if_else(pc.is_nan(values), nan, pc.add(values, zero))
+    listed = Operand(plain(values.type), values)
+    kind, listed_kind = _compared_types(Operand(operand.type), listed)
+    members = cast_literal(values.drop_null(), listed_kind)
+    if kind != listed_kind:
+        members = exact_floats(members).drop_null()
+    return partial(member, one_zero_and_nan(members), values.null_count > 0), [kind]
 
 
 def _when(operands: Sequence[Operand]) -> Rule:
@@ -226,9 +234,9 @@ def _arithmetic(op: str, left: Operand, right: Operand) -> Rule:
         return partial(_constant, pa.scalar(None)), [None, None]
     if op == "+" and is_text(a) and is_text(b):
         return _concatenate, [_meet(a, b)] * 2
-    if rule := _temporal(op, a, b):
+    if rule := _durations(op, a, b) or _temporal(op, a, b):
         return rule
-    raise Mismatch(f"{op} does not apply to {a} and {b}. Use cast on one of them")
+    raise Mismatch(f"{op} does not apply to {a} and {b}. {_advice(a, b)}")
 
 
 def _numeric(op: str, a: pa.DataType, b: pa.DataType) -> Rule:
@@ -303,13 +311,36 @@ def _concatenate(left: Values, right: Values) -> Values:
     return pc.binary_join_element_wise(left, right, pa.scalar("", left.type))
 
 
+def _durations(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
+    """A duration divided by another, or scaled by a number."""
+    if types.is_duration(a) and types.is_duration(b) and op in ("/", "//", "%"):
+        kind = _meet(a, b)
+        divide = {
+            "/": times.ratio,
+            "//": partial(_arrow, "divide_checked"),
+            "%": _integer_remainder,
+        }[op]
+        return partial(times.on_ticks, divide, kind if op == "%" else None), [kind] * 2
+    duration, number = (b, a) if op == "*" and is_number(a) else (a, b)
+    if op not in ("*", "/", "//") or not (types.is_duration(duration) and is_number(number)):
+        return None
+    whole = types.is_integer(number)
+    # Half of a second is no whole number of seconds.
+    kind = duration if whole and op == "*" else _meet(duration, pa.duration("us"))
+    scale: Callable[[Values, Values], Values]
+    if whole:
+        scale = times.rounded_quotient if op == "/" else partial(_arrow, _ARITHMETIC[op])
+    else:
+        scale = partial(times.scaled, "multiply" if op == "*" else "divide_checked")
+    factor = pa.int64() if whole else _FLOAT
+    kinds = [kind if types.is_duration(each) else factor for each in (a, b)]
+    return partial(times.on_ticks, scale, kind), kinds
+
+
 def _temporal(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
-    if op not in ("+", "-", "*") or not (types.is_temporal(a) or types.is_temporal(b)):
+    if op not in ("+", "-") or not (types.is_temporal(a) or types.is_temporal(b)):
         return None
     apply = partial(_arrow, _ARITHMETIC[op])
-    if op == "*":
-        kinds = [pa.int64() if types.is_integer(kind) else kind for kind in (a, b)]
-        return (apply, kinds) if pa.int64() in kinds else None
     if op == "-" and types.is_date(a) and types.is_date(b):
         return _days_apart, [a, b]
     if op == "-" and is_instant(a) and is_instant(b):
@@ -335,8 +366,9 @@ def _shift_days(name: str, *values: Values) -> Values:
 def _call(
     detail: tuple[str, Sequence[Any], Mapping[str, Any]], operands: Sequence[Operand]
 ) -> Rule:
-    function = partial(_call_with, *detail)
     kinds = [each.type for each in operands]
+    function = partial(times.call_in_zone if types.is_timestamp(kinds[0]) else _call_with, *detail)
+    kinds = [kinds[0] if with_one_utc(kind) == with_one_utc(kinds[0]) else kind for kind in kinds]
     if any(map(types.is_null, kinds)):
         try:
             function(*(pa.nulls(0, kind) for kind in kinds))

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import decimal
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
+
+from mpcflow.core import categories, zones
+from mpcflow.core.key_buffers import decoded
+from mpcflow.core.key_types import cast_keys
+from mpcflow.core.nested_types import with_known_zones, with_one_utc, without_views
+from mpcflow.core.retyping import in_runs
 
 # A column, or one value that stands for every row.
 Values: TypeAlias = pa.ChunkedArray | pa.Array | pa.Scalar
@@ -18,11 +27,19 @@ _SIGNED = {16: pa.int16(), 32: pa.int32(), 64: pa.int64()}
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 # A float such as 0.05 means that decimal; one with more places, such as 1/3, does not.
 _LITERAL_PLACES = 9
+# Every decimal of so many digits has a float64 of its own.
+_FLOAT_DIGITS = 15
+DURATION_ADVICE = "To get a number from a duration, divide it by a unit: timedelta(hours=1)"
 
 
 def is_number(kind: pa.DataType) -> bool:
     """Whether `kind` is an integer, a float or a decimal."""
     return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
+
+
+def is_exact(kind: pa.DataType) -> bool:
+    """Whether `kind` is an integer or a decimal."""
+    return types.is_integer(kind) or types.is_decimal(kind)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -41,8 +58,12 @@ def _is_bytes(kind: pa.DataType) -> bool:
 
 def plain(kind: pa.DataType) -> pa.DataType:
     """The type that holds the same values and that Arrow's functions accept."""
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return plain(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = plain(kind.storage_type)
+        if is_text(storage) or storage in (pa.binary(), pa.large_binary()):
+            return storage
     if types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
     if types.is_string_view(kind):
@@ -51,7 +72,7 @@ def plain(kind: pa.DataType) -> pa.DataType:
         return pa.large_binary()
     if types.is_float16(kind):
         return pa.float32()
-    return pa.date32() if types.is_date64(kind) else kind
+    return pa.date32() if types.is_date64(kind) else with_known_zones(without_views(kind))
 
 
 def as_decimal(kind: pa.DataType) -> pa.DataType:
@@ -70,7 +91,7 @@ def decimal_for(precision: int, scale: int, *operands: pa.DataType) -> pa.DataTy
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     """The type in which values of two plain types meet, if there is one."""
-    if a == b or types.is_null(b):
+    if with_one_utc(a) == with_one_utc(b) or types.is_null(b):
         return a
     if types.is_null(a):
         return b
@@ -127,6 +148,35 @@ def literal_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
     return own
 
 
+def compared_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
+    """As `literal_type`, for a comparison, in which no integer or decimal may be rounded."""
+    own = plain(values.type)
+    if types.is_decimal(beside) and types.is_floating(own):
+        return _written_decimal(values.drop_null().to_pylist(), places=38) or own
+    if types.is_floating(beside) and is_exact(own):
+        floats = exact_floats(cast(values, own))
+        if floats.null_count > values.null_count:
+            return own
+        whole = pc.floor(floats).equals(floats)
+        if whole and not floats.cast(beside, safe=False).cast(floats.type).equals(floats):
+            return floats.type
+    return literal_type(values, beside)
+
+
+def cast_literal(values: Values, target: pa.DataType) -> Values:
+    """`cast`, for a literal: 0.1 is that decimal, to however many places."""
+    if types.is_floating(values.type) and types.is_decimal(target):
+        return on_arrays(partial(_decimals, target), values)
+    if is_exact(values.type) and types.is_float64(target):
+        held = exact_floats(cast(values, plain(values.type)))
+        return pc.coalesce(held, cast(values, target))
+    return cast(values, target)
+
+
+def _decimals(kind: pa.DataType, floats: pa.Array) -> pa.Array:
+    return pa.array([None if x is None else _as_written(x) for x in floats.to_pylist()], kind)
+
+
 def _number_literal_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
     if types.is_floating(beside):
         return _if_fits(values, beside, pa.float64())
@@ -148,15 +198,24 @@ def _if_fits(values: pa.Array, wanted: pa.DataType, otherwise: pa.DataType) -> p
     return wanted
 
 
-def _written_decimal(numbers: list[Any]) -> pa.DataType | None:
+def _as_written(number: float | decimal.Decimal) -> decimal.Decimal:
+    """The decimal that a number stands for. Python writes 2.0**63 with its last digits rounded."""
+    written = decimal.Decimal(str(number))
+    if not isinstance(number, float) or not number.is_integer() or abs(number) < 2**53:
+        return written
+    short = abs(number) >= 2**64 and len(written.as_tuple().digits) <= _FLOAT_DIGITS
+    return written if short else decimal.Decimal(int(number))
+
+
+def _written_decimal(numbers: list[Any], places: int = _LITERAL_PLACES) -> pa.DataType | None:
     """The decimal type that SQL gives these numbers when they are written out."""
     if not all(map(math.isfinite, numbers)):
         return None
     kind = pa.decimal128(1, 0)
     for number in numbers:
-        _, digits, exponent = decimal.Decimal(str(number)).as_tuple()
+        _, digits, exponent = _as_written(number).as_tuple()
         scale, whole = max(0, -int(exponent)), max(1, len(digits) + int(exponent))
-        if whole + scale > 38 or (isinstance(number, float) and scale > _LITERAL_PLACES):
+        if whole + scale > 38 or (isinstance(number, float) and scale > places):
             return None
         kind = _common_number(kind, pa.decimal128(whole + scale, scale))
     return kind
@@ -166,15 +225,16 @@ def cast(values: Values, target: pa.DataType) -> Values:
     """SQL's CAST: it rounds where Arrow would refuse, and refuses what is out of range."""
     if values.type == target:
         return values
-    if types.is_dictionary(values.type):
-        return cast(_decoded(values), target)
+    if categories.is_ordered(values.type) and categories.is_ordered(target):
+        return on_arrays(partial(_with_entries_cast, target), values)
+    if types.is_dictionary(values.type) or types.is_run_end_encoded(values.type):
+        return cast(on_arrays(_decoded, values), target)
+    if isinstance(values.type, pa.BaseExtensionType) and values.type != plain(values.type):
+        return cast(on_arrays(lambda array: array.storage, values), target)
     if values.type != plain(values.type):
         return cast(values.cast(plain(values.type)), target)
     if target != plain(target):
-        values = cast(values, plain(target))
-        return (pc.dictionary_encode(values) if types.is_dictionary(target) else values).cast(
-            target
-        )
+        return on_arrays(partial(_encoded, target), cast(values, plain(target)))
     if is_text(values.type) and (is_number(target) or types.is_temporal(target)):
         return _parsed(pc.utf8_trim_whitespace(values), target)
     if is_number(values.type) and is_number(target):
@@ -183,15 +243,32 @@ def cast(values: Values, target: pa.DataType) -> Values:
         return _written(values, target)
     if is_instant(values.type) and types.is_timestamp(target):
         return _cast_instant(values, target)
+    if getattr(values.type, "tz", None) and (types.is_date(target) or types.is_time(target)):
+        return on_arrays(zones.local_time, values).cast(target)
+    if types.is_duration(values.type) and is_number(target) and target != pa.int64():
+        raise pa.ArrowInvalid(f"a duration cannot be cast to {target}. {DURATION_ADVICE}")
     return values.cast(target)
 
 
-def _decoded(values: Values) -> Values:
-    kind = values.type
-    if isinstance(values, pa.Scalar):
-        return pa.scalar(values.as_py(), kind.value_type)
-    decodable = pa.dictionary(kind.index_type, plain(kind.value_type))
-    return values.cast(decodable).cast(decodable.value_type)
+def _decoded(array: pa.Array) -> pa.Array:
+    kind = array.type
+    if types.is_run_end_encoded(kind):
+        return decoded(array).cast(plain(kind))
+    return cast(array.dictionary, plain(kind)).take(array.indices)
+
+
+def _encoded(target: pa.DataType, array: pa.Array) -> pa.Array:
+    if types.is_run_end_encoded(target):
+        return in_runs(array, target)
+    if types.is_dictionary(target):
+        return _with_entries_cast(target, categories.encoded(array, target.ordered))
+    return array.cast(target)
+
+
+def _with_entries_cast(target: pa.DictionaryType, array: pa.DictionaryArray) -> pa.Array:
+    indices = array.indices.cast(target.index_type)
+    entries = cast(array.dictionary, target.value_type)
+    return pa.DictionaryArray.from_arrays(indices, entries, ordered=target.ordered)
 
 
 def _cast_number(values: Values, target: pa.DataType) -> Values:
@@ -222,13 +299,37 @@ def _nearest_double(values: Values) -> Values:
     return pc.divide(unscaled.cast(pa.float64()), 10.0**values.type.scale)
 
 
+def exact_floats(values: Values) -> Values:
+    """Plain numbers as float64. As in a join, null where no float stands for the number."""
+    kind = values.type
+    if not types.is_decimal(kind):
+        with suppress(pa.ArrowInvalid):  # an integer is beyond 2^53
+            return values.cast(pa.float64())
+    elif 0 <= kind.scale <= kind.precision <= _FLOAT_DIGITS:
+        return _nearest_double(values)
+    return on_arrays(
+        lambda array: cast_keys(pa.chunked_array([array]), pa.float64()).combine_chunks(), values
+    )
+
+
+def as_column(values: Values, rows: int) -> pa.ChunkedArray:
+    """`values` in chunks. One value is repeated for `rows`."""
+    values = pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def on_arrays(function: Callable[[pa.Array], pa.Array], values: Values) -> Values:
+    """A row-wise `function` of one array, applied to values in any form."""
+    if isinstance(values, pa.Scalar):
+        return function(pa.repeat(values, 1))[0]
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array(map(function, values.chunks or [pa.nulls(0, values.type)]))
+    return function(values)
+
+
 def relabelled(values: Values, kind: pa.DataType) -> Values:
     """The same bits under another type of that width. Nothing is checked or copied."""
-    if isinstance(values, pa.Scalar):
-        return pa.repeat(values, 1).view(kind)[0]
-    if isinstance(values, pa.ChunkedArray):
-        return pa.chunked_array([chunk.view(kind) for chunk in values.chunks], kind)
-    return values.view(kind)
+    return on_arrays(lambda array: array.view(kind), values)
 
 
 def any_true(flags: Values) -> bool:
@@ -242,8 +343,12 @@ def _cast_instant(values: Values, target: pa.DataType) -> Values:
     options = pc.CastOptions(pa.timestamp(target.unit, zone), allow_time_truncate=True)
     values = pc.cast(values, options=options)
     if zone is None and target.tz:
-        return pc.assume_timezone(values, target.tz)
-    return pc.local_timestamp(values) if zone and target.tz is None else values.cast(target)
+        return _in_zone(values, target.tz)
+    return on_arrays(zones.local_time, values) if zone and not target.tz else values.cast(target)
+
+
+def _in_zone(values: Values, zone: str) -> Values:
+    return on_arrays(partial(zones.in_zone, timezone=zone), values)
 
 
 def _parsed(text: Values, target: pa.DataType) -> Values:
@@ -257,12 +362,13 @@ def _parsed(text: Values, target: pa.DataType) -> Values:
         zoned = pc.match_substring_regex(text, r"[T ]\d.*(Z|[+-]\d\d(:?\d\d)?)$")
         local = pc.if_else(zoned, None, text).cast(pa.timestamp(target.unit))
         given = pc.if_else(zoned, text, None).cast(target)
-        return pc.coalesce(given, pc.assume_timezone(local, target.tz))
+        return pc.coalesce(given, _in_zone(local, target.tz))
     return text.cast(target)
 
 
 def _written(values: Values, target: pa.DataType) -> Values:
-    text = values.cast(target)
+    zoned = getattr(values.type, "tz", None)
+    text = on_arrays(partial(zones.as_text, kind=target), values) if zoned else values.cast(target)
     if types.is_floating(values.type):
         return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     if types.is_timestamp(values.type) or types.is_time(values.type):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.core.jit import compiled
+from mpcflow.core.nested_types import with_wide_index, without_views
 
 _BYTES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _LARGE = {
@@ -43,10 +44,11 @@ def decoded(array: pa.Array) -> pa.Array:
         rows = np.arange(array.offset, array.offset + len(array))
         return widened(array.values).take(np.searchsorted(array.run_ends, rows, side="right"))
     if pa.types.is_map(kind):
-        return array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        return decoded(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         return array.cast(_LARGE[kind])
-    return array
+    # So that Arrow can take from nested values, and join chunks of them.
+    return array.cast(with_wide_index(without_views(kind))) if kind.num_fields else array
 
 
 def widened(array: pa.Array) -> pa.Array:
@@ -124,9 +126,9 @@ def stored_bytes(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def decimal_numbers(array: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Decimals as `(kinds, words, nearest)`, whatever their precision and scale.
 
-    A WHOLE one fits 64 bits, and its word is that integer. A FLOAT has at most 15 digits, so
-    `nearest` is a float that stands for it alone. The word of a LONG one is a digest of its
-    digits. `nearest` is NaN where no float stands for the decimal.
+    A WHOLE one fits 64 bits, and its word is that integer. A FLOAT is exactly the float
+    `nearest`, or has at most 15 digits, so that this stands for it alone. The word of a LONG one
+    is a digest of its digits. `nearest` is NaN where no float stands for the decimal.
     """
     width = array.type.byte_width
     limbs = np.frombuffer(array.buffers()[1], "<u4", len(array) * width // 4, array.offset * width)
@@ -145,7 +147,7 @@ def _decimal_numbers(
     for row in range(rows):
         negative = limbs[row, -1] >> 31 == 1
         used, exponent = _magnitude(limbs, row, negative, digits), -scale
-        while used > 2 and _divide_by_ten(digits, used):
+        while used > 2 and _divide(digits, used, 10):
             used, exponent = used - (digits[used - 1] == 0), exponent + 1
         small = np.uint64(digits[0]) | np.uint64(digits[1]) << np.uint64(32)
         if used <= 2:
@@ -170,7 +172,26 @@ def _decimal_numbers(
         for limb in range(2, used):
             word = word * np.uint64(0xD1342543DE82EF95) + np.uint64(digits[limb])
         words[row] = word
+        exact = _exact_float(digits, _magnitude(limbs, row, negative, digits), -scale)
+        if exact:
+            kinds[row], nearest[row] = FLOAT, -exact if negative else exact
     return kinds, words, nearest
+
+
+@compiled
+def _exact_float(digits: np.ndarray, used: int, exponent: int) -> float:
+    """The float that is exactly `digits` · 10^`exponent`, or 0 if none is. `digits` are not 0."""
+    for _ in range(-exponent):
+        if not _divide(digits, used, 5):
+            return 0.0
+    twos = exponent
+    while _divide(digits, used, 2):
+        twos += 1
+    odd = 0.0
+    for limb in range(used - 1, -1, -1):
+        odd = odd * 2.0**32 + digits[limb]
+    odd *= 5.0 ** max(0, exponent)
+    return odd * 2.0**twos if odd < 2.0**53 else 0.0
 
 
 @compiled
@@ -187,13 +208,13 @@ def _magnitude(limbs: np.ndarray, row: int, negative: bool, digits: np.ndarray) 
 
 
 @compiled
-def _divide_by_ten(digits: np.ndarray, used: int) -> bool:
+def _divide(digits: np.ndarray, used: int, divisor: int) -> bool:
     """Divide in place, if that leaves no remainder."""
     rest = 0
     for limb in range(used - 1, -1, -1):
-        rest = ((rest << 32) + digits[limb]) % 10
+        rest = ((rest << 32) + digits[limb]) % divisor
     if rest:
         return False
     for limb in range(used - 1, -1, -1):
-        digits[limb], rest = divmod((rest << 32) + digits[limb], 10)
+        digits[limb], rest = divmod((rest << 32) + digits[limb], divisor)
     return True

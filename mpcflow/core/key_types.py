@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from mpcflow.core import key_buffers as buffers
 from mpcflow.core.errors import MpcflowError, require_columns
+from mpcflow.core.nested_types import with_known_zones
 
 _UNITS = ("s", "ms", "us", "ns")
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -99,7 +100,9 @@ def _common_temporal(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     if all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in (a, b)):
         zones = getattr(a, "tz", None), getattr(b, "tz", None)
         # A time with no zone is no instant, so it compares with none.
-        return pa.timestamp(unit, zones[0]) if all(zones) or not any(zones) else None
+        if any(zones) and not all(zones):
+            return None
+        return with_known_zones(pa.timestamp(unit, zones[0]))
     if pa.types.is_duration(a) and pa.types.is_duration(b):
         return pa.duration(unit)
     if pa.types.is_time(a) and pa.types.is_time(b):
@@ -170,6 +173,10 @@ def cast_keys(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_dictionary(kind) and pa.types.is_dictionary(array.type):
+        indices, entries = array.indices.cast(kind.index_type), array.dictionary
+        entries = _cast(entries, kind.value_type)
+        return pa.DictionaryArray.from_arrays(indices, entries, ordered=kind.ordered)
     array = buffers.decoded(array)
     if array.type == kind:
         return array

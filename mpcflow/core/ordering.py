@@ -1,6 +1,7 @@
 """SQL's order of rows: one definition for sorting, for splitters and for minima.
 
 NaN is above every number, 0.0 equals -0.0, and nulls come first or last whatever the direction.
+Ordered categories are in their own order.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.core.categories import NoOrder, is_ordered, ranks
 from mpcflow.core.errors import MpcflowError, column_names, require_choice
 from mpcflow.core.key_buffers import flat, integers
 from mpcflow.core.key_types import comparable
@@ -104,13 +106,25 @@ def least_rows(table: pa.Table, order: Order, codes: np.ndarray, groups: int) ->
 def _levels(order: Order, *tables: pa.Table) -> Iterator[Sequence[Level]]:
     """Each level of the key, for each of `tables`."""
     for name, descending in zip(order.columns, order.descending, strict=True):
-        arrays = [flat(table[name]) for table in tables]
+        arrays = [flat(column) for column in _ranked(name, *tables)]
         if any(array.null_count for array in arrays):
             yield [Words(np.asarray(array.is_null()), -order.nulls_first) for array in arrays]
         yield from zip(*(value_levels(array, -descending) for array in arrays), strict=True)
 
 
+def _ranked(name: str, *tables: pa.Table) -> list[pa.ChunkedArray]:
+    """Each table's column `name`; as ranks, if the first table has ordered categories there."""
+    columns = [table[name] for table in tables]
+    try:
+        return ranks(columns) if is_ordered(columns[0].type) else columns
+    except NoOrder as error:
+        raise MpcflowError(f"column {name!r}: {error}") from None
+
+
 def _in_one_type(keys: pa.Table, splitters: pa.Table) -> tuple[pa.Table, pa.Table]:
+    for i, name in enumerate(keys.column_names):
+        own, theirs = _ranked(name, keys, splitters)
+        keys, splitters = keys.set_column(i, name, own), splitters.set_column(i, name, theirs)
     a, b = comparable(keys, splitters)
     for i, name in enumerate(keys.column_names):
         x, y = flat(keys[name]), flat(splitters[name])

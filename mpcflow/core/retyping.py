@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core import categories
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.key_buffers import decoded
+from mpcflow.core.nested_types import with_one_utc, with_wide_index, without_views
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -88,6 +91,9 @@ def retype(
         return pa.chunked_array(chunks, kind)
     try:
         pieces = [piece for chunk in chunks for piece in _small_pieces(chunk)]
+        if pa.types.is_dictionary(kind) and not kind.ordered:
+            wide = (_convert(piece, with_wide_index(kind), widths) for piece in pieces)
+            pieces = [piece for each in wide for piece in categories.narrowed(each, kind)]
         return pa.chunked_array([_convert(piece, kind, widths) for piece in pieces], kind)
     except (_Misfit, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return None
@@ -112,16 +118,13 @@ def _convert(array: pa.Array, kind: pa.DataType, widths: bool) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _convert(array, kind.storage_type, widths))
     if pa.types.is_run_end_encoded(seen):
-        return _convert(pc.run_end_decode(array), kind, widths)
+        return _convert(decoded(array), kind, widths)
     if pa.types.is_run_end_encoded(kind):
-        return pc.run_end_encode(_convert(array, kind.value_type, widths), kind.run_end_type)
+        return in_runs(_convert(array, kind.value_type, widths), kind)
     if pa.types.is_dictionary(kind):
         return _to_dictionary(array, kind, widths)
     if pa.types.is_dictionary(seen):
-        entries = array.dictionary
-        if entries.type == pa.string_view():  # which Arrow cannot take from
-            entries = entries.cast(pa.large_string())
-        return _convert(entries.take(array.indices), kind, widths)
+        return _convert(decoded(array), kind, widths)
     if isinstance(seen, _LISTS) and isinstance(kind, _LISTS):
         return _to_list(array, kind, widths)
     if pa.types.is_struct(seen) and pa.types.is_struct(kind):
@@ -129,9 +132,15 @@ def _convert(array: pa.Array, kind: pa.DataType, widths: bool) -> pa.Array:
     return _to_scalars(array, kind, widths)
 
 
+def in_runs(values: pa.Array, kind: pa.RunEndEncodedType) -> pa.Array:
+    """`values` in a run-end encoding, which Arrow cannot make of views."""
+    runs = pc.run_end_encode(values.cast(without_views(values.type)), kind.run_end_type)
+    return pa.RunEndEncodedArray.from_arrays(runs.run_ends, runs.values.cast(kind.value_type), kind)
+
+
 def _to_dictionary(array: pa.Array, kind: pa.DictionaryType, widths: bool) -> pa.Array:
     if not pa.types.is_dictionary(array.type):
-        array = _convert(array, kind.value_type, widths).dictionary_encode()
+        array = categories.encoded(_convert(array, kind.value_type, widths), kind.ordered)
     entries = _convert(array.dictionary, kind.value_type, widths)
     indices = array.indices.cast(kind.index_type)
     return pa.DictionaryArray.from_arrays(indices, entries, ordered=kind.ordered)
@@ -173,7 +182,7 @@ def _to_scalars(array: pa.Array, kind: pa.DataType, widths: bool) -> pa.Array:
     family = _family(kind)
     if family is None or family != _family(array.type):
         raise _Misfit
-    if family in ("text", "bytes"):
+    if family in ("text", "bytes") or with_one_utc(array.type) == with_one_utc(kind):
         return array.cast(kind)
     if not widths:
         raise _Misfit

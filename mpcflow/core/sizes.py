@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.key_buffers import stored_bytes
+from mpcflow.core.key_buffers import decoded, stored_bytes
 
 _TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -99,7 +99,7 @@ def _value_bytes(array: pa.Array) -> np.ndarray:
     if kind in _TEXT:
         return pc.binary_length(array).fill_null(0).to_numpy().astype(np.int64) + LENGTH_BYTES
     if pa.types.is_run_end_encoded(kind):
-        return _value_bytes(pc.run_end_decode(array))
+        return _value_bytes(decoded(array))
     if pa.types.is_dictionary(kind):
         entries = _value_bytes(pa.concat_arrays([array.dictionary, pa.nulls(1, kind.value_type)]))
         return entries[array.indices.cast(pa.int64()).fill_null(-1).to_numpy()]

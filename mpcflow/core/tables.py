@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.core import categories
 from mpcflow.core.jit import compiled
+from mpcflow.core.key_buffers import flat
+from mpcflow.core.nested_types import has_dictionary, without_views
+from mpcflow.core.retyping import in_runs
 
 # The rows in a batch that a kernel yields when its output may be larger than memory.
 BATCH_ROWS = 1 << 18
@@ -39,8 +45,11 @@ def concat(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
 def compact(table: pa.Table) -> pa.Table:
     """`table` in one chunk where Arrow can manage that."""
     try:
+        for i, field in enumerate(table.schema):
+            if categories.is_ordered(field.type):
+                table = table.set_column(i, field, categories.unified(table[i]).cast(field.type))
         return table.combine_chunks()
-    except pa.ArrowException:  # dictionaries that do not fit one index type
+    except (pa.ArrowException, categories.NoOrder):  # dictionaries that cannot be made one
         return table
 
 
@@ -116,39 +125,52 @@ def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_primitive(kind):
         return column.take(indices)
-    if (plain := _without_views(kind)) != kind:  # Arrow cannot take from views
+    if (plain := without_views(kind)) != kind:  # Arrow cannot take from views
         return _take_column(column.cast(plain), indices).cast(kind)
     if pa.types.is_run_end_encoded(kind):
-        taken = _take_column(pc.run_end_decode(column), indices)
-        return pc.run_end_encode(taken, run_end_type=kind.run_end_type)
+        taken = _take_column(pa.chunked_array([flat(column)]), indices)
+        return pa.chunked_array([in_runs(chunk, kind) for chunk in taken.chunks], kind)
+    if column.num_chunks > 1 and has_dictionary(kind):
+        return _take_categories(column, indices)
+    return _take_values(column, indices)
+
+
+def _take_values(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
     if column.num_chunks > 1 and _at_most_bytes(column) >= _ARRAY_BYTES:
         return _take_by_chunk(column, indices)
     return _take_in_halves(column, indices)
+
+
+def _take_categories(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """Take from chunks whose dictionaries may overflow the index type, or differ in order."""
+    kind = column.type
+    if not categories.is_ordered(kind):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return _take_values(column, indices)
+    if pa.types.is_dictionary(kind):
+        with suppress(categories.NoOrder):
+            taken = categories.unified(column).take(indices).chunks
+            if not kind.ordered or all(categories.fits(chunk, kind) for chunk in taken):
+                pieces = [piece for chunk in taken for piece in categories.narrowed(chunk, kind)]
+                return pa.chunked_array(pieces, kind)
+    return _take_in_stretches(column, indices)
+
+
+def _take_in_stretches(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """A chunk for each stretch of rows from one chunk, so that every row keeps its dictionary."""
+    chunks = [chunk for chunk in column.chunks if len(chunk)] or column.chunks[:1]
+    starts = np.cumsum([0, *map(len, chunks[:-1])])
+    owners = np.searchsorted(starts, indices.fill_null(0).to_numpy(), side="right") - 1
+    places = pc.subtract(indices.cast(pa.int64()), starts[owners])
+    cuts = [*np.flatnonzero(np.diff(owners, prepend=-1)), len(owners)]
+    taken = [chunks[owners[a]].take(places[a:b]) for a, b in pairwise(cuts)]
+    return pa.chunked_array(taken, column.type)
 
 
 def _at_most_bytes(column: pa.ChunkedArray) -> int:
     """The size of each chunk's buffers. Slices share theirs, so look closer if it is large."""
     rough = sum(chunk.get_total_buffer_size() for chunk in column.chunks)
     return rough if rough < _ARRAY_BYTES else column.nbytes
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    def field(old: pa.Field) -> pa.Field:
-        return old.with_type(_without_views(old.type))
-
-    if pa.types.is_struct(kind):
-        return pa.struct(map(field, kind))
-    if pa.types.is_map(kind):
-        return pa.map_(field(kind.key_field), field(kind.item_field), kind.keys_sorted)
-    if pa.types.is_list(kind):
-        return pa.list_(field(kind.value_field))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(field(kind.value_field))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(field(kind.value_field), kind.list_size)
-    if pa.types.is_string_view(kind):
-        return pa.string()
-    return pa.binary() if pa.types.is_binary_view(kind) else kind
 
 
 def _take_in_halves(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:

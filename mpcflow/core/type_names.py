@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.nested_types import with_known_zones
 
 _KNOWN = {
     **dict.fromkeys([int, "int"], pa.int64()),
@@ -28,7 +29,7 @@ _KNOWN = {
 def as_type(value: Any, where: str) -> pa.DataType:
     """The Arrow type for an Arrow type, its name, or a Python or NumPy type."""
     try:
-        return _parse(value)
+        return with_known_zones(_parse(value))
     except (ValueError, TypeError, pa.ArrowNotImplementedError):
         raise MpcflowError(
             f'{where}: {value!r} is not a type. Use an Arrow type, a name such as "int64", '
