@@ -66,16 +66,17 @@ def unified(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def narrowed(array: pa.DictionaryArray, kind: pa.DictionaryType) -> list[pa.Array]:
-    """`array`, which `fits` or is unordered, in pieces that each fit the index of `kind`."""
+    """`array` in pieces that each fit the index of `kind`. They drop entries only if they must."""
     if fits(array, kind):
         return [array.cast(kind)]
     codes = array.indices.cast(pa.int64()).fill_null(0).to_numpy()
     starts = _piece_starts(buffers.read_only(codes), len(array.dictionary), _capacity(kind))
     entries, pieces = buffers.widened(array.dictionary), []
     for start, end in pairwise([*starts, len(array)]):
-        used = array.indices[start:end].dictionary_encode()
-        own = entries.take(used.dictionary).cast(kind.value_type)
-        pieces.append(pa.DictionaryArray.from_arrays(used.indices.cast(kind.index_type), own))
+        used = encoded(array.indices[start:end], kind.ordered)
+        indices, own = used.indices.cast(kind.index_type), entries.take(used.dictionary)
+        own = own.cast(kind.value_type)
+        pieces.append(pa.DictionaryArray.from_arrays(indices, own, ordered=kind.ordered))
     return pieces
 
 
@@ -171,7 +172,8 @@ def _merged_order(lists: Sequence[np.ndarray], entries: pa.Array) -> np.ndarray:
     steps = np.unique(
         np.concatenate([np.column_stack([own[:-1], own[1:]]) for own in lists]), axis=0
     )
-    by_value = np.asarray(pc.rank(entries))
+    fields = pa.table({"entry": entries}).flatten()  # pandas' intervals are structs
+    by_value = np.argsort(pc.sort_indices(fields, [(n, "ascending") for n in fields.column_names]))
     if np.all(by_value[steps[:, 0]] < by_value[steps[:, 1]]):
         return present[np.argsort(by_value[present])]
     sorter = graphlib.TopologicalSorter(dict.fromkeys(present.tolist(), ()))

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.expressions_rules import arrow_function
+from mpcflow.core.expressions_types import as_written
 from mpcflow.core.type_names import as_type
 
 _TEXT_WIDTH = 160
@@ -167,6 +168,15 @@ def _widened(value: object) -> object:
     return value
 
 
+def _unrounded(values: list[Any]) -> list[Any]:
+    """The values for one array. Numbers become decimals if neither int64 nor float64 holds all."""
+    if not any(isinstance(value, int) and abs(value) > 2**53 for value in values):
+        return values
+    if not any(isinstance(_widened(value), float | decimal.Decimal) for value in values):
+        return values
+    return [as_written(value) if isinstance(value, int | float) else value for value in values]
+
+
 def _value_list(values: Any) -> pa.Array:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return pc.unique(values)
@@ -176,6 +186,6 @@ def _value_list(values: Any) -> pa.Array:
             'To match the rows of another flow, use join(how="semi").'
         )
     try:
-        return pa.array(values if isinstance(values, np.ndarray) else list(map(_widened, values)))
+        return pa.array(values if isinstance(values, np.ndarray) else _unrounded(list(values)))
     except _NOT_ARROW as error:
         raise MpcflowError(f"is_in: expected plain values of one type: {error}") from None

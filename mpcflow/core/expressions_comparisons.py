@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.core.categories import is_ordered, ranks
-from mpcflow.core.expressions_types import Values, any_true, as_column, cast, exact_floats
+from mpcflow.core.expressions_types import (
+    Values,
+    any_true,
+    as_column,
+    cast,
+    exact_floats,
+    fits_floats,
+)
 
 _FLOAT = pa.float64()
 # Far more than the relative error of a cast to float64.
@@ -31,28 +37,28 @@ def compare_floats(name: str, left: Values, right: Values) -> Values:
 def compare_exactly(name: str, left: Values, right: Values) -> Values:
     """A float against an integer or a decimal. They are equal just where a join matches them."""
     sides = left, right
-    floats = [exact_floats(side) for side in sides]
-    if all(_nulls(held) == _nulls(side) for held, side in zip(floats, sides, strict=True)):
-        return compare_floats(name, *floats)
-    rows = max((len(side) for side in sides if not isinstance(side, pa.Scalar)), default=1)
-    columns = [as_column(side, rows) for side in sides]
-    a, b = (
-        pc.coalesce(as_column(held, rows), cast(column, _FLOAT))
-        for held, column in zip(floats, columns, strict=True)
-    )
-    rounded = pc.or_(*(as_column(held, rows).is_null() for held in floats))
+    a, b = (cast(side, _FLOAT) for side in sides)
+    found = compare_floats(name, a, b)
+    if all(map(fits_floats, sides)):
+        return found
     near = pc.less_equal(pc.abs(pc.subtract(a, b)), pc.multiply(pc.abs(a), _NEAR))
-    unsure = pc.and_(rounded, near).fill_null(False).combine_chunks()
+    if not any_true(near):
+        return found
+    unsure = as_column(near, 1).fill_null(False).combine_chunks()
+    close = (as_column(side, len(unsure)).filter(unsure) for side in sides)
+    settled = compare_floats(name, _signs(*close), pa.scalar(0.0))
+    exact = pc.replace_with_mask(as_column(found, 1).combine_chunks(), unsure, settled)
+    return exact[0] if isinstance(found, pa.Scalar) else exact
+
+
+def _signs(left: pa.ChunkedArray, right: pa.ChunkedArray) -> pa.Array:
+    """The sign of `left - right`, which have no null and no NaN."""
+    signs = pc.sign(pc.subtract(exact_floats(left), exact_floats(right))).combine_chunks()
+    rest = signs.is_null()
     # Python compares numbers of any two types exactly.
-    pairs = zip(*(column.filter(unsure).to_pylist() for column in columns), strict=True)
-    signs = np.array([1.0 if x > y else 0.0 if x == y else -1.0 for x, y in pairs])
-    settled = compare_floats(name, pa.array(signs, _FLOAT), pa.scalar(0.0))
-    found = pc.replace_with_mask(compare_floats(name, a, b).combine_chunks(), unsure, settled)
-    return found[0] if all(isinstance(side, pa.Scalar) for side in sides) else found
-
-
-def _nulls(values: Values) -> int:
-    return int(not values.is_valid) if isinstance(values, pa.Scalar) else values.null_count
+    pairs = zip(left.filter(rest).to_pylist(), right.filter(rest).to_pylist(), strict=True)
+    exact = [0.0 if x == y else 1.0 if x > y else -1.0 for x, y in pairs]
+    return pc.replace_with_mask(signs, rest, pa.array(exact, _FLOAT))
 
 
 def compare_categories(name: str, left: Values, right: Values) -> Values:

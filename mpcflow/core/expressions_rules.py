@@ -315,12 +315,10 @@ def _durations(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
     """A duration divided by another, or scaled by a number."""
     if types.is_duration(a) and types.is_duration(b) and op in ("/", "//", "%"):
         kind = _meet(a, b)
-        divide = {
-            "/": times.ratio,
-            "//": partial(_arrow, "divide_checked"),
-            "%": _integer_remainder,
-        }[op]
-        return partial(times.on_ticks, divide, kind if op == "%" else None), [kind] * 2
+        if op == "%":
+            return partial(times.on_ticks, _integer_remainder, kind), [kind] * 2
+        apply = times.ratio if op == "/" else partial(_arrow, _ARITHMETIC[op])
+        return partial(times.on_ticks, apply, None), [kind] * 2
     duration, number = (b, a) if op == "*" and is_number(a) else (a, b)
     if op not in ("*", "/", "//") or not (types.is_duration(duration) and is_number(number)):
         return None

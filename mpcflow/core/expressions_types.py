@@ -5,7 +5,6 @@ from __future__ import annotations
 import decimal
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -151,7 +150,7 @@ def literal_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
 def compared_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
     """As `literal_type`, for a comparison, in which no integer or decimal may be rounded."""
     own = plain(values.type)
-    if types.is_decimal(beside) and types.is_floating(own):
+    if types.is_decimal(beside) and types.is_floating(own) and not _is_short(beside):
         return _written_decimal(values.drop_null().to_pylist(), places=38) or own
     if types.is_floating(beside) and is_exact(own):
         floats = exact_floats(cast(values, own))
@@ -174,7 +173,7 @@ def cast_literal(values: Values, target: pa.DataType) -> Values:
 
 
 def _decimals(kind: pa.DataType, floats: pa.Array) -> pa.Array:
-    return pa.array([None if x is None else _as_written(x) for x in floats.to_pylist()], kind)
+    return pa.array([None if x is None else as_written(x) for x in floats.to_pylist()], kind)
 
 
 def _number_literal_type(values: pa.Array, beside: pa.DataType) -> pa.DataType:
@@ -198,7 +197,7 @@ def _if_fits(values: pa.Array, wanted: pa.DataType, otherwise: pa.DataType) -> p
     return wanted
 
 
-def _as_written(number: float | decimal.Decimal) -> decimal.Decimal:
+def as_written(number: float | decimal.Decimal) -> decimal.Decimal:
     """The decimal that a number stands for. Python writes 2.0**63 with its last digits rounded."""
     written = decimal.Decimal(str(number))
     if not isinstance(number, float) or not number.is_integer() or abs(number) < 2**53:
@@ -213,7 +212,7 @@ def _written_decimal(numbers: list[Any], places: int = _LITERAL_PLACES) -> pa.Da
         return None
     kind = pa.decimal128(1, 0)
     for number in numbers:
-        _, digits, exponent = _as_written(number).as_tuple()
+        _, digits, exponent = as_written(number).as_tuple()
         scale, whole = max(0, -int(exponent)), max(1, len(digits) + int(exponent))
         if whole + scale > 38 or (isinstance(number, float) and scale > places):
             return None
@@ -299,14 +298,26 @@ def _nearest_double(values: Values) -> Values:
     return pc.divide(unscaled.cast(pa.float64()), 10.0**values.type.scale)
 
 
+def _is_short(kind: pa.DataType) -> bool:
+    """Whether every value of an integer or decimal type has a float64 of its own."""
+    digits = as_decimal(kind)
+    return 0 <= digits.scale <= digits.precision <= _FLOAT_DIGITS
+
+
+def fits_floats(values: Values) -> bool:
+    """Whether a cast of these plain numbers to float64 is sure to lose nothing."""
+    if types.is_floating(values.type) or _is_short(values.type):
+        return True
+    if types.is_decimal(values.type):
+        return False
+    ends = [values] if isinstance(values, pa.Scalar) else pc.min_max(values).values()
+    return all(abs(end.as_py() or 0) <= 2**53 for end in ends)
+
+
 def exact_floats(values: Values) -> Values:
     """Plain numbers as float64. As in a join, null where no float stands for the number."""
-    kind = values.type
-    if not types.is_decimal(kind):
-        with suppress(pa.ArrowInvalid):  # an integer is beyond 2^53
-            return values.cast(pa.float64())
-    elif 0 <= kind.scale <= kind.precision <= _FLOAT_DIGITS:
-        return _nearest_double(values)
+    if fits_floats(values):
+        return cast(values, pa.float64())
     return on_arrays(
         lambda array: cast_keys(pa.chunked_array([array]), pa.float64()).combine_chunks(), values
     )

@@ -91,7 +91,7 @@ def retype(
         return pa.chunked_array(chunks, kind)
     try:
         pieces = [piece for chunk in chunks for piece in _small_pieces(chunk)]
-        if pa.types.is_dictionary(kind) and not kind.ordered:
+        if pa.types.is_dictionary(kind):
             wide = (_convert(piece, with_wide_index(kind), widths) for piece in pieces)
             pieces = [piece for each in wide for piece in categories.narrowed(each, kind)]
         return pa.chunked_array([_convert(piece, kind, widths) for piece in pieces], kind)

@@ -48,8 +48,9 @@ def test_categories_that_together_overflow_their_index(p, ordered):
         assert frame["size"].cat.ordered == ordered
 
 
-def test_a_function_may_return_more_values_than_its_index_numbers():
-    flow = flow_of(hundred("a"), hundred("b"))
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_function_may_return_more_values_than_its_index_numbers(ordered):
+    flow = flow_of(hundred("a", ordered), hundred("b", ordered))
     again = flow.map_partitions(lambda rows: rows, format="rows", schema="same")
     assert sizes(again, 1) == sizes(flow, 1)
 

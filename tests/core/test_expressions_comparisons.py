@@ -32,7 +32,9 @@ def expected(compare, a, b):
     return None if a is None or b is None else compare(a, b)
 
 
-@pytest.mark.parametrize(("a", "b"), permutations(COLUMNS, 2), ids=lambda each: str(each.type))
+@pytest.mark.parametrize(
+    ("a", "b"), list(permutations(COLUMNS, 2)), ids=lambda each: str(each.type)
+)
 def test_numbers_of_two_types_compare_exactly(a, b):
     pairs = [(u, v) for u in a.to_pylist() for v in b.to_pylist()]
     left, right = (
@@ -63,6 +65,13 @@ def test_a_literal_means_what_is_written(kind):
     tenth = pa.array(["0.1"]).cast(kind)
     for expr in (x == 0.1, x == D("0.1"), x.is_in([0.1, 7.0]), x.between(0.1, 0.1), ~(x < 0.1)):
         assert evaluate(expr, x=tenth) == [True], expr
+
+
+def test_a_list_may_mix_floats_with_integers_that_no_float_holds():
+    listed = x.is_in([2**53 + 1, 0.1])
+    assert evaluate(listed, x=[2**53, 2**53 + 1]) == [False, True]
+    assert evaluate(listed, x=[2.0**53, 0.1]) == [False, True]
+    assert evaluate(x.is_in([-1, 2**64 - 1]), x=COLUMNS[1][-2:]) == [False, True]
 
 
 def test_a_short_decimal_equals_the_float_that_stands_for_it():
