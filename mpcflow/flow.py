@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from mpcflow.core.functions import Function
 from mpcflow.core.kernel import Kernel
 from mpcflow.core.loops import loop
 from mpcflow.core.nodes import Choice, Map, Node, Shuffle
+from mpcflow.core.options import require_options
 from mpcflow.core.routers import Hash, Router
 from mpcflow.core.schemas import known_without_trial, schema_of
 from mpcflow.operators import aggregate, columns, distinct, groups, join, limit, prefix, sort
@@ -69,7 +71,7 @@ class Flow(Handle):
     def shuffle(
         self,
         by: Columns | Router,
-        *others: Flow,
+        *others: Flow | str,
         name: str | None = None,
         control: bool = False,
         after: Flow | None = None,
@@ -79,7 +81,11 @@ class Flow(Handle):
         The router sees this server's part of each of `others`. A `control` stage carries
         statistics. The stage follows the last round of `after`.
         """
-        router = by if isinstance(by, Router) else Hash(*column_names(by, "shuffle"))
+        if isinstance(by, Router):
+            router = by
+        else:
+            more = tuple(takewhile(lambda other: not isinstance(other, Flow), others))
+            router, others = Hash(*column_names(_flat(by, *more), "shuffle")), others[len(more) :]
         waits = [] if after is None else [after]
         inputs = tuple(node_of(flow, "shuffle") for flow in (self, *others, *waits))
         name = "shuffle" if name is None else str(name)
@@ -107,13 +113,13 @@ class Flow(Handle):
         """`fn(self, *args, **kwargs)`: your own operator, in a chain."""
         return fn(self, *args, **kwargs)
 
-    def select(self, *names: str) -> Flow:
+    def select(self, *names: Columns) -> Flow:
         """Keep these columns, in this order."""
-        return columns.select(self, names)
+        return columns.select(self, _flat(*names))
 
-    def drop(self, *names: str) -> Flow:
+    def drop(self, *names: Columns) -> Flow:
         """Leave out these columns."""
-        return columns.drop(self, names)
+        return columns.drop(self, _flat(*names))
 
     def rename(self, mapping: Mapping[str, str]) -> Flow:
         """Rename columns, by a dict from old names to new."""
@@ -135,7 +141,7 @@ class Flow(Handle):
         self,
         other: Flow,
         on: Columns | None = None,
-        *,
+        *more: Columns,
         left_on: Columns | None = None,
         right_on: Columns | None = None,
         how: str = "inner",
@@ -152,7 +158,7 @@ class Flow(Handle):
         return join.join(
             self,
             other,
-            on,
+            _flat(on, *more) if more else on,
             left_on=left_on,
             right_on=right_on,
             how=how,
@@ -163,26 +169,32 @@ class Flow(Handle):
         )
 
     def sort(
-        self, by: Columns, *, descending: bool | Sequence[bool] = False, nulls: str = "last"
+        self,
+        by: Columns,
+        *more: Columns,
+        descending: bool | Sequence[bool] = False,
+        nulls: str = "last",
     ) -> Flow:
         """A stable sort. Server 0 holds the first rows."""
-        return sort.sort(self, by, descending=descending, nulls=nulls)
+        return sort.sort(self, _flat(by, *more), descending=descending, nulls=nulls)
 
-    def group_by(self, *keys: str) -> GroupBy:
+    def group_by(self, *keys: Columns) -> GroupBy:
         """Group rows with equal keys, nulls together, for `agg` or `map_groups`."""
-        return GroupBy(self, column_names(keys, "group_by"))
+        return GroupBy(self, column_names(_flat(*keys), "group_by"))
 
     def agg(self, /, **aggregates: tuple[str, str]) -> Flow:
         """One row of aggregates over all rows, each given as `name=(column, function)`."""
         return aggregate.aggregate(self, (), aggregates)
 
-    def distinct(self, *columns: str, keep: str = "first", order_by: Columns | None = None) -> Flow:
+    def distinct(
+        self, *columns: Columns, keep: str = "first", order_by: Columns | None = None
+    ) -> Flow:
         """One whole row for each value of `columns` (of all, if none): the first or the last."""
-        return distinct.distinct(self, columns, keep=keep, order_by=order_by)
+        return distinct.distinct(self, _flat(*columns), keep=keep, order_by=order_by)
 
-    def top_k(self, k: int, by: Columns) -> Flow:
+    def top_k(self, k: int, by: Columns, *more: Columns) -> Flow:
         """The `k` rows with the largest `by`, the largest first."""
-        return limit.top_k(self, k, by)
+        return limit.top_k(self, k, _flat(by, *more))
 
     def limit(self, n: int) -> Flow:
         """The first `n` rows."""
@@ -217,20 +229,51 @@ class Flow(Handle):
 
     def collect(self, **options: Any) -> pa.Table:
         """Plan with `options`, run, and bring the result here as an Arrow table."""
+        require_options(options, "collect", self.plan)
         return self._quick_plan(options).run().to_arrow()
 
     def write_parquet(
         self,
         folder: Any,
         *,
+        mode: str | None = None,
+        partition_by: Columns | None = None,
+        overwrite: bool = False,
+        compression: str = "snappy",
+        encoding: str = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Run:
+        """Plan with `options`, run, and write the result: see `Plan.write_parquet`."""
+        require_options(options, "write_parquet", self.write_parquet, self.plan)
+        return self._quick_plan(options).write_parquet(
+            folder,
+            mode=mode,
+            partition_by=partition_by,
+            overwrite=overwrite,
+            compression=compression,
+            encoding=encoding,
+            storage_options=storage_options,
+        )
+
+    def write_csv(
+        self,
+        folder: Any,
+        *,
+        mode: str | None = None,
         partition_by: Columns | None = None,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Run:
-        """Plan with `options`, run, and write the result: see `Plan.write_parquet`."""
-        return self._quick_plan(options).write_parquet(
-            folder, partition_by=partition_by, overwrite=overwrite, storage_options=storage_options
+        """Plan with `options`, run, and write the result: see `Plan.write_csv`."""
+        require_options(options, "write_csv", self.write_csv, self.plan)
+        return self._quick_plan(options).write_csv(
+            folder,
+            mode=mode,
+            partition_by=partition_by,
+            overwrite=overwrite,
+            storage_options=storage_options,
         )
 
     def _quick_plan(self, options: dict[str, Any]) -> Plan:
@@ -265,6 +308,12 @@ class GroupBy:
         return groups.map_groups(
             self._flow, self._keys, fn, order_by=order_by, format=format, schema=schema
         )
+
+
+def _flat(*arguments: Any) -> tuple[Any, ...]:
+    """Columns may be given in a list, as several arguments, or both."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in arguments)
+    return tuple(name for names in lists for name in names)
 
 
 def defer(build: Callable[[int], Flow]) -> Flow:

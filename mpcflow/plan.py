@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
+
+import pyarrow as pa
 
 from mpcflow.analysis.figures import Json, figures
 from mpcflow.analysis.totals import peak
@@ -17,8 +19,10 @@ from mpcflow.core.errors import BudgetExceeded, MpcflowError, require_choice, wh
 from mpcflow.core.functions import TypeLearned
 from mpcflow.core.limits import MAX_SERVERS
 from mpcflow.core.nodes import Node
+from mpcflow.core.options import require_options
 from mpcflow.core.schemas import source_bytes, sources_of, traits_of
-from mpcflow.io.write.writer import Destination
+from mpcflow.io.write.destination import Destination
+from mpcflow.io.write.formats import Csv, Parquet
 from mpcflow.planning.advice import advise, second_look
 from mpcflow.planning.budgeting import (
     exceeds,
@@ -90,41 +94,79 @@ class Plan(View):
         self,
         folder: Any,
         *,
+        mode: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+        compression: str = "snappy",
+        encoding: str = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+        **unknown: Never,
+    ) -> Run:
+        """Run, and stream the result into `folder`: a file for each server that has rows.
+
+        The files appear when all are complete. `partition_by` writes hive-style sub-folders.
+        `mode` says what becomes of files that are there: "error" (the default) refuses them,
+        "overwrite" (or `overwrite=True`) replaces them all, "append" keeps them, and
+        "overwrite_partitions" replaces those of the partitions that the result has.
+
+        `compression` is snappy, zstd, gzip, brotli, lz4 or uncompressed. `encoding="plain"` uses
+        only the encodings that old readers know.
+        """
+        require_options(unknown, "write_parquet", self.write_parquet)
+        destination = partial(
+            Destination,
+            folder,
+            format=Parquet(compression, encoding),
+            mode=mode,
+            overwrite=overwrite,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
+
+    def write_csv(
+        self,
+        folder: Any,
+        *,
+        mode: str | None = None,
         partition_by: str | Sequence[str] | None = None,
         overwrite: bool = False,
         storage_options: Mapping[str, Any] | None = None,
         client: Client | None = None,
+        **unknown: Never,
     ) -> Run:
-        """Run, and stream the result into `folder`: a file for each server that has rows.
+        """As `write_parquet`, but into CSV files, each with a header."""
+        require_options(unknown, "write_csv", self.write_csv)
+        destination = partial(
+            Destination,
+            folder,
+            format=Csv(),
+            mode=mode,
+            overwrite=overwrite,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
 
-        The files appear when all are complete. A folder with files in it is refused, unless
-        `overwrite` is true. `partition_by` writes hive-style sub-folders.
-        """
+    def _write(
+        self, destination_for: Callable[[pa.Schema, int], Destination], client: Client | None
+    ) -> Run:
         site = self._site(client)
 
-        def write(program: Program) -> Ledger:
-            destination = Destination(
-                folder,
-                program.schema,
-                self.p,
-                partition_by=partition_by,
-                overwrite=overwrite,
-                storage_options=storage_options,
-            )
+        def write(program: Program) -> Run:
+            destination = destination_for(program.schema, self.p)
             try:
                 held, ledger = self._submit(site, program, Write(destination.writer, self._budget))
-                destination.commit(
-                    [file for each in payloads(site.executor, held) for file in each]
-                )
+                parts = [part for each in payloads(site.executor, held) for part in each]
             except BaseException:
                 destination.abort()
                 raise
-            return ledger
+            written = destination.commit(parts)
+            assert ledger.result is not None
+            return WrittenRun(self._report(ledger), program.schema, written, ledger.result.rows)
 
-        program, ledger = self._learning_types(write)
-        assert ledger.result is not None
-        rows = None if partition_by else ledger.result.rows
-        return WrittenRun(self._report(ledger), folder, storage_options, program.schema, rows)
+        return self._learning_types(write)[1]
 
     def _site(self, client: Client | None) -> Site:
         executor = executor_for(self._client if client is None else client)

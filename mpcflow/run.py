@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -18,12 +17,14 @@ from mpcflow.core.nodes import Source
 from mpcflow.core.tables import concat, empty
 from mpcflow.flow import Flow
 from mpcflow.io.frames import to_pandas, to_polars
+from mpcflow.io.write.destination import Written
+from mpcflow.io.write.formats import Parquet
 from mpcflow.report.views import Report
 from mpcflow.report.wording import size
 from mpcflow.runtime.executors import Threads, is_future
 from mpcflow.runtime.meter import Output
 from mpcflow.runtime.results import Result, fetch_parts, payload_of
-from mpcflow.sources import read_parquet
+from mpcflow.sources import from_data, read_csv, read_parquet
 
 
 class Run(ABC):
@@ -113,28 +114,44 @@ def _frame(output: Output, stamp: int, place: int) -> Any:
 
 
 class WrittenRun(Run):
-    """A run whose result went into Parquet files, and is read back from them."""
+    """A run whose result went into files, and is read back from them."""
 
     def __init__(
-        self,
-        report: Report,
-        folder: Any,
-        storage_options: Mapping[str, Any] | None,
-        schema: pa.Schema,
-        rows: np.ndarray | None,
+        self, report: Report, schema: pa.Schema, written: Written, rows: np.ndarray
     ) -> None:
         super().__init__(report, schema)
-        self._folder, self._options, self._rows = folder, storage_options, rows
+        self._written, self._rows = written, rows
 
     @cached_property
     def flow(self) -> Flow:
-        return read_parquet(self._folder, columns=self._schema.names, storage_options=self._options)
+        written, names = self._written, self._schema.names
+        if not written.files:
+            return from_data(empty(self._schema))
+        path = written.folder or written.files
+        if isinstance(written.format, Parquet):
+            return read_parquet(path, columns=names, storage_options=written.options)
+        if written.keys:
+            raise MpcflowError(
+                "the names of CSV folders do not keep the types of partition_by's columns. "
+                "Read the folder with read_csv, or use plan.run()."
+            )
+        return read_csv(
+            path,
+            header=True,
+            sep=",",
+            null=[],
+            skip_rows=0,
+            comment="",
+            types={f.name: "string" if pa.types.is_null(f.type) else f.type for f in self._schema},
+            keep_empty_rows=True,
+            storage_options=written.options,
+        ).select(names)
 
     def to_arrow(self) -> pa.Table:
         return self.flow.collect()
 
     def partitions(self) -> list[pa.Table]:
-        if self._rows is None:
+        if self._written.keys:
             raise MpcflowError(
                 "partition_by has regrouped the servers' rows in the files. "
                 "Use to_arrow(), or plan.run().partitions()."

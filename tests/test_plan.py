@@ -136,3 +136,33 @@ def test_one_key_does_not_speed_up_and_no_shuffle_has_no_ratio():
     assert "δ" in str(scaling)
     idle = mf.speedup(mf.range(9), [2, 4]).to_dict()
     assert idle["delta"] is idle["points"][0]["ratio"] is None
+
+
+@pytest.mark.parametrize("call", ["collect", "write_parquet", "write_csv"])
+def test_an_unknown_option_names_the_call_and_its_options(tmp_path, call):
+    flow, folder = mf.range(3), [] if call == "collect" else [tmp_path / "out"]
+    with pytest.raises(mf.MpcflowError, match=rf"{call} has no option 'sed'.* p, model, predict"):
+        getattr(flow, call)(*folder, sed=1)
+    if folder:
+        with pytest.raises(
+            mf.MpcflowError, match=rf"{call} has no option 'p'.* mode, partition_by"
+        ):
+            getattr(flow.plan(1), call)(*folder, p=1)
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda flow, *names: flow.select(*names),
+        lambda flow, *names: flow.drop(*names),
+        lambda flow, *names: flow.shuffle(*names),
+        lambda flow, *names: flow.sort(*names, descending=[True, False]),
+        lambda flow, *names: flow.distinct(*names),
+        lambda flow, *names: flow.top_k(2, *names),
+        lambda flow, *names: flow.group_by(*names).agg(n=("*", "count")),
+        lambda flow, *names: flow.join(flow, *names),
+    ],
+)
+def test_columns_come_in_a_list_or_as_arguments(verb):
+    flow = mf.from_data({"a": [1, 2, 2, 2], "b": [5, 4, 3, 4], "c": [0, 1, 2, 3]})
+    assert verb(flow, "a", "b").collect(p=2) == verb(flow, ["a", "b"]).collect(p=2)

@@ -1,169 +1,200 @@
-"""Putting staged files in a folder's place, so that no failure leaves half a result there."""
+"""Putting staged files into a folder, so that no failure leaves a reader half a result.
+
+A whole folder on a disk is swapped by renaming. Otherwise files are moved in one by one, behind
+a marker that readers refuse. The marker lists the files whose removal makes the folder whole:
+first the new ones, and once they are all in, the old ones. The next write removes them.
+"""
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import posixpath
 import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.io.files import UNFINISHED, shown
+from mpcflow.io.write.errors import writing
+from mpcflow.io.write.locks import locked
+from mpcflow.io.write.staging import STAGING, Staging
 
-# While this file is in a staging folder, the write goes on.
-OPEN = "open"
-_STAGING = ".mpcflow-staging-"
-_WARNING = b"A write to this folder has not finished. Its files are not a complete result.\n"
+# The last byte is not UTF-8, so that readers of CSV fail too.
+_WARNING = b"A write to this folder has not finished. Its files are not a complete result.\xff\n"
 
-# (a staged file's name, its path in the published folder)
-Moves = Sequence[tuple[str, ...]]
-
-
-@contextmanager
-def writing(where: str) -> Iterator[None]:
-    """Name `where` in any error that writing there raises."""
-    try:
-        yield
-    except (MpcflowError, MemoryError):
-        raise
-    except Exception as error:  # each store has errors of its own
-        raise MpcflowError(f"cannot write {where}: {error}") from error
+# For each staged file's name, its name below the folder.
+Moves = Mapping[str, str]
 
 
 class Folder:
-    """A folder to be replaced.
+    """A folder to be written. Its files are named by their paths below it."""
 
-    On disk, files are staged beside it and a rename publishes them all at once. Where nothing
-    can be renamed (an object store, a mount point), they are staged in it and moved one by one.
-    """
-
-    def __init__(self, fs: fsspec.AbstractFileSystem, path: str, overwrite: bool) -> None:
+    def __init__(self, fs: fsspec.AbstractFileSystem, path: str) -> None:
         self.fs = fs
-        self._local = isinstance(fs, LocalFileSystem)
-        self._path = os.path.realpath(path) if self._local else path.rstrip("/")
-        self._name = shown(fs, self._path)
-        self._overwrite = overwrite
-        self._token = uuid.uuid4().hex[:12]
-        with writing(self._name):
-            self._old_files()
-            beside = self._place_beside() if self._local else None
-        self._renames = beside is not None
-        self.staging = posixpath.join(beside or self._path, _STAGING + self._token)
+        self.local = isinstance(fs, LocalFileSystem)
+        self.path = Path(os.path.realpath(path)).as_posix() if self.local else path.rstrip("/")
+        self.name = shown(fs, self.path)
+        self._parent, own_name = posixpath.split(self.path)
+        tag = hashlib.sha256(os.fsencode(own_name)).hexdigest()[:12]
+        self._aside = f"{self._parent}/.mpcflow-replaced-{tag}"
+        with writing(self.name):
+            beside = self._place_beside() if self.local else None
+        self.can_swap = beside is not None
+        self.staging = Staging(fs, beside or self.path, tag)
 
-    def begin(self) -> None:
-        """Make the staging folder."""
-        with writing(self._name):
-            if self._local:
-                os.mkdir(self.staging)
-            self.fs.pipe_file(f"{self.staging}/{OPEN}", _WARNING)
+    @contextmanager
+    def claimed(self, *, create: bool = False) -> Iterator[list[str]]:
+        """The folder's files, once what a killed write left is put right. Other writers wait."""
+        with writing(self.name), ExitStack() as locks:
+            if self.local:
+                if create:
+                    os.makedirs(self._parent, exist_ok=True)
+                elif not os.path.isdir(self._parent):
+                    yield []
+                    return
+                # A swap replaces the folder, and a mount point has other parents elsewhere.
+                for folder in dict.fromkeys([self._parent, self.path]):
+                    locks.enter_context(locked(folder))
+                self._settle_swap()
+            files = self._files()
+            yield self._files() if UNFINISHED in files and self._settle_moves() else files
 
-    def publish(self, moves: Moves) -> None:
+    def holds(self, place: Path) -> bool:
+        return self.local and place.resolve().is_relative_to(self.path)
+
+    def require_access(self, names: Collection[str]) -> None:
+        """Refuse now if these files could not be made or deleted later."""
+        for folder in {Path(self.path, name).parent for name in names} if self.local else ():
+            if folder.exists() and not os.access(folder, os.W_OK):
+                raise MpcflowError(f"no permission to add or delete files in {folder}.")
+
+    def swap(self, moves: Moves) -> None:
         """Make the folder hold the staged files, and nothing else."""
-        with writing(self._name):
-            old = self._old_files()
-            if self._renames:
-                self._swap(moves)
-            else:
-                self._move_in(moves, old)
+        ready = Path(self.staging.path, "ready")
+        for staged, name in moves.items():
+            (ready / name).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(Path(self.staging.path, staged), ready / name)
+        try:
+            if os.path.exists(self.path):
+                shutil.copymode(self.path, ready)
+                os.rename(self.path, self._aside)
+            os.rename(ready, self.path)
+        finally:
+            self._settle_swap()
 
-    def close(self) -> None:
-        """Remove the staging folder. What cannot be removed is hidden, and does no harm."""
-        with suppress(Exception):
-            if self._local:  # first out of reach of a task that is about to add a file
-                os.rename(self.staging, self.staging + "-closed")
-                shutil.rmtree(self.staging + "-closed")
-            else:
-                self.fs.rm_file(f"{self.staging}/{OPEN}")
-                self.fs.invalidate_cache()
-                self.fs.rm(self.staging, recursive=True)
+    def move_in(self, moves: Moves, old: Sequence[str]) -> None:
+        """Add the staged files, then delete the `old`.
 
-    def _old_files(self) -> list[str]:
-        """The files that are there now, if they may be replaced."""
+        Removing the marker is the very last step, so an append that fails at any other is undone,
+        and running it again adds its rows once.
+        """
+        new = list(moves.values())
+        # A reader's glob, such as */*.csv, may pass the folder's own marker by.
+        stem, suffix = PurePosixPath(UNFINISHED).stem, PurePosixPath(new[0]).suffix
+        near = {posixpath.join(posixpath.dirname(name), stem + suffix) for name in [*new, *old]}
+        markers = sorted(near - {UNFINISHED})
+        # A marker that outlived `claimed` lists nothing. It must stay while the old files do.
+        was_whole = UNFINISHED not in old
+        old = [name for name in old if name not in (UNFINISHED, *near)]
+        self.require_access([UNFINISHED, *new, *old])
+        try:
+            if was_whole:
+                self._mark([*new, *markers])
+            for name in markers:
+                self._put(name, _WARNING)
+            for staged, name in moves.items():
+                self._move(staged, name)
+            if old or not was_whole:
+                self._mark([*old, *markers])
+            self.staging.close()
+            self._remove([*old, *markers, UNFINISHED])
+        except BaseException:
+            with suppress(Exception):  # the next write will try again
+                self._settle_moves()
+            raise
+
+    def _files(self) -> list[str]:
+        """Tools mark a store's folders with empty objects, which are no files."""
         self.fs.invalidate_cache()
-        if self.fs.isfile(self._path):
-            raise MpcflowError(f"{self._name} is a file. write_parquet needs a folder.")
-        old = [
+        if self.fs.isfile(self.path) and (self.local or self.fs.size(self.path)):
+            raise MpcflowError(f"{self.name} is a file. A result is written to a folder.")
+        start = self.path.rstrip("/") + "/"
+        found = {
+            name.removeprefix(start): info["size"]
+            for name, info in self.fs.find(start, detail=True).items()
+            if name.startswith(start) and not name.endswith(("/", "$folder$"))
+        }
+        folders = {str(folder) for name in found for folder in PurePosixPath(name).parents}
+        return [
             name
-            for name in self.fs.find(self._path)
-            if not name.endswith("/") and _STAGING not in name[len(self._path) :]
+            for name, size in found.items()
+            if STAGING not in name and (size or name not in folders)
         ]
-        if old and not self._overwrite:
-            raise MpcflowError(
-                f"{self._name} already has files. Pass overwrite=True to replace them all, "
-                "or choose another folder."
-            )
-        if old and self._local and (self._holds(Path.cwd()) or self._holds(Path.home())):
-            raise MpcflowError(
-                f"overwrite=True would delete everything in {self._name}, which holds your "
-                "working or home folder. Write to a folder inside it."
-            )
-        return old
-
-    def _holds(self, place: Path) -> bool:
-        return place.resolve().is_relative_to(self._path)
 
     def _place_beside(self) -> str | None:
         """A folder from which a rename can replace this one."""
-        path = Path(self._path)
+        path = Path(self.path)
         parent = next((parent for parent in path.parents if parent.exists()), path)
         if not parent.is_dir():
-            raise MpcflowError(f"cannot make {self._name}: {parent} is a file.")
+            raise MpcflowError(f"cannot make {self.name}: {parent} is a file.")
         writable = os.access(parent, os.W_OK)
         if not path.exists() and not writable:
-            raise MpcflowError(f"cannot make {self._name}: no permission to write in {parent}.")
-        fixed = not writable or os.path.ismount(path) or self._holds(Path.cwd())
+            raise MpcflowError(f"cannot make {self.name}: no permission to write in {parent}.")
+        fixed = not writable or os.path.ismount(path) or self.holds(Path.cwd())
         return None if fixed else parent.as_posix()
 
-    def _swap(self, moves: Moves) -> None:
-        ready = Path(self.staging, "ready")
-        for staged, name in moves:
-            (ready / name).parent.mkdir(parents=True, exist_ok=True)
-            os.rename(Path(self.staging, staged), ready / name)
-        path = Path(self._path)
-        aside = path.with_name(f".mpcflow-replaced-{self._token}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            if path.exists():
-                shutil.copymode(path, ready)
-                os.rename(path, aside)
-            os.rename(ready, path)
-        finally:
-            if aside.exists() and not path.exists():
-                os.rename(aside, path)
-        shutil.rmtree(aside, ignore_errors=True)
+    def _settle_swap(self) -> None:
+        """Put the old folder back if the new one did not arrive, or else delete it."""
+        if not os.path.exists(self._aside):
+            return
+        if not os.path.exists(self.path):
+            os.rename(self._aside, self.path)
+            return
+        # Half deleted, it must not be mistaken for a table. Under this name it gets swept.
+        trash = f"{self.staging.path}-replaced"
+        os.rename(self._aside, trash)
+        shutil.rmtree(trash, ignore_errors=True)
 
-    def _move_in(self, moves: Moves, old: list[str]) -> None:
-        """No old file is touched until every new one is in. A marker covers that time."""
-        marker = f"{self._path}/{UNFINISHED}"
-        ending = f"-{self._token}.parquet" if old else ".parquet"
-        targets = [f"{self._path}/{name.removesuffix('.parquet')}{ending}" for _, name in moves]
+    def _settle_moves(self) -> bool:
+        """Remove what the marker lists. False if it has no list."""
         try:
-            self.fs.pipe_file(marker, _WARNING)
-            for (staged, _), target in zip(moves, targets, strict=True):
-                self._move(f"{self.staging}/{staged}", target)
-        except BaseException:
-            self._remove(targets if marker in old else [*targets, marker])
-            raise
-        self._remove([*(name for name in old if name != marker), marker])
+            listed = json.loads(self.fs.cat_file(f"{self.path}/{UNFINISHED}").splitlines()[-1])
+        except (ValueError, IndexError):
+            return False
+        self._remove([*(name for name in listed if ".." not in name.split("/")), UNFINISHED])
+        return True
 
-    def _move(self, source: str, target: str) -> None:
-        if self._local:
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            os.rename(source, target)
+    def _mark(self, to_remove: Sequence[str]) -> None:
+        content = _WARNING + json.dumps(to_remove).encode()
+        if self.local:  # where a file, unlike an object, can be left half written
+            self.fs.pipe_file(f"{self.staging.path}/marker", content)
+            self._move("marker", UNFINISHED)
         else:
-            self.fs.cp_file(source, target)
+            self._put(UNFINISHED, content)
 
-    def _remove(self, names: list[str]) -> None:
+    def _put(self, name: str, content: bytes) -> None:
+        self.fs.pipe_file(self._made_room_for(name), content)
+
+    def _move(self, staged: str, name: str) -> None:
+        move = os.replace if self.local else self.fs.cp_file
+        move(f"{self.staging.path}/{staged}", self._made_room_for(name))
+
+    def _made_room_for(self, name: str) -> str:
+        path = f"{self.path}/{name}"
+        if self.local:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        return path
+
+    def _remove(self, names: Sequence[str]) -> None:
         for name in names:
             with suppress(FileNotFoundError):
-                self.fs.rm_file(name)
-            if self._local:
-                with suppress(OSError):  # the folder has other files
-                    for folder in Path(name).relative_to(self._path).parents[:-1]:
-                        os.rmdir(self._path / folder)
+                self.fs.rm_file(f"{self.path}/{name}")
+            for folder in PurePosixPath(name).parents[:-1] if self.local else ():
+                with suppress(OSError):  # it has other files
+                    os.rmdir(f"{self.path}/{folder}")

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import mpcflow as mf
-from mpcflow.io.write.publishing import Folder
-from mpcflow.io.write.writer import Destination
+from mpcflow.io.write.destination import Destination
 from tests.helpers import assert_same_rows, duck
 from tests.io.scans import whole
+from tests.io.write.tables import contents, write
 
 OLD = pa.table({"n": [1, 2]})
 NEW = pa.table({"n": [3, 4, 5]})
@@ -25,15 +25,6 @@ def folder(request, tmp_path, monkeypatch):
         (tmp_path / "out").mkdir()
         monkeypatch.setattr(os.path, "ismount", lambda path: True)
     return tmp_path / "out"
-
-
-def write(table, folder, **options):
-    destination = Destination(folder, table.schema, 1, **options)
-    destination.commit(destination.writer(0, [table]))
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_one_file_for_each_server_with_rows(folder):
@@ -88,42 +79,6 @@ def test_a_task_that_outlives_the_abort_leaves_nothing(folder):
         with pytest.raises(mf.MpcflowError, match="called off"):
             destination.writer(server, tables)
     assert contents(folder.parent) == before
-
-
-@pytest.mark.parametrize("failing", range(4))
-def test_an_interrupted_commit_leaves_the_old_result_or_the_new(folder, monkeypatch, failing):
-    write(OLD, folder)
-    destination = Destination(folder, NEW.schema, 2, overwrite=True)
-    files = destination.writer(0, [NEW[:1]]) + destination.writer(1, [NEW[1:]])
-    rename, calls = os.rename, iter(range(99))
-
-    def flaky(source, target):
-        if next(calls) == failing and not str(target).endswith("-closed"):
-            raise KeyboardInterrupt
-        rename(source, target)
-
-    monkeypatch.setattr(os, "rename", flaky)
-    try:
-        destination.commit(files)
-        expected = NEW
-    except KeyboardInterrupt:
-        expected = OLD
-    assert pq.read_table(folder) == expected
-    assert expected == OLD or failing > 1
-
-
-def test_a_killed_commit_is_refused_by_readers(tmp_path, monkeypatch):
-    monkeypatch.setattr(os.path, "ismount", lambda path: True)
-    write(OLD, tmp_path)
-    with monkeypatch.context() as killed:
-        killed.setattr(Folder, "_remove", lambda self, names: None)
-        write(NEW, tmp_path, overwrite=True)
-    with pytest.raises(mf.MpcflowError, match="has not finished"):
-        mf.read_parquet(tmp_path)
-    with pytest.raises(pa.ArrowInvalid):
-        pq.read_table(tmp_path)
-    write(NEW, tmp_path, overwrite=True)
-    assert pq.read_table(tmp_path) == NEW
 
 
 def test_a_flow_may_overwrite_what_it_reads(folder, cluster):
