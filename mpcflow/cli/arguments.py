@@ -12,6 +12,7 @@ from mpcflow.cli.demo import demo
 from mpcflow.core.budget import Budget
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.version import VERSION
+from mpcflow.io.write.destination import MODES
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -43,6 +44,14 @@ Add = Callable[..., object]
 
 def _script(add: Add) -> None:
     add("script", metavar="FILE.py[:name]", help="a file that defines `flow`, or `name`")
+    add(
+        "--param",
+        type=_param,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="an argument for `name`, if that is a function that returns the flow; may be repeated",
+    )
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler (default: threads, here)")
 
 
@@ -73,8 +82,17 @@ def _sizing(add: Add) -> None:
 
 
 def _writing(add: Add) -> None:
-    add("--output", metavar="FOLDER", help="write the result there as Parquet")
-    add("--overwrite", action="store_true", help="replace a result that is in FOLDER already")
+    add("--output", metavar="FOLDER", help="write the result there")
+    add("--format", choices=("parquet", "csv"), help="of the files in FOLDER (default: parquet)")
+    add("--mode", choices=MODES, help="what to do if FOLDER has files (default: error)")
+    add("--overwrite", action="store_true", help="the same as --mode overwrite")
+    add(
+        "--partition-by",
+        type=lambda text: text.split(","),
+        action="extend",
+        metavar="COLUMN,...",
+        help="write a column=value/ folder for each value",
+    )
 
 
 def _scaling(add: Add) -> None:
@@ -101,6 +119,13 @@ def _saved(add: Add) -> None:
 def _formats(add: Add) -> None:
     add("--json", action="store_true", help="print the figures as JSON, and nothing else")
     add("--html", type=Path, metavar="FILE", help="also write the figures as a page")
+
+
+def _param(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
+    return name, value
 
 
 def _positive(text: str) -> int:

@@ -28,21 +28,20 @@ _MOST_SERVERS = 64
 def explain(options: Namespace, output: Output) -> None:
     """show a flow's plan and its predicted load, without running it"""
     with connected(options.scheduler) as client:
-        output.show(planned(load_flow(options.script), options, client).to_dict())
+        output.show(planned(load_flow(options.script, options.param), options, client).to_dict())
 
 
 def run(options: Namespace, output: Output) -> None:
     """run a flow, and show the measured load beside the prediction"""
-    if options.overwrite and options.output is None:
-        raise MpcflowError("--overwrite needs --output FOLDER.")
+    _check_writing(options)
     with connected(options.scheduler) as client:
-        plan = planned(load_flow(options.script), options, client)
+        plan = planned(load_flow(options.script, options.param), options, client)
         if options.output is None:
             show_run(plan.run(client), output)
         else:
-            figures = plan.write_parquet(
-                options.output, overwrite=options.overwrite
-            ).report.to_dict()
+            write = getattr(plan, f"write_{options.format or 'parquet'}")
+            finished = write(options.output, mode=_mode(options), partition_by=options.partition_by)
+            figures = finished.report.to_dict()
             output.show(figures)
             written = counted(figures["measured"]["OUT"], "row")
             output.say(f"\nWrote {written} to {safe(options.output)}")
@@ -56,10 +55,12 @@ def scale(options: Namespace, output: Output) -> None:
     with connected(options.scheduler) as client:
         settings = {"measure": options.measure, **_settings(options, client)}
         if options.t:
-            result = scaleup(load_maker(options.script), ps[0], options.t, **settings)
+            result = scaleup(
+                load_maker(options.script, options.param), ps[0], options.t, **settings
+            )
         else:
             ps = ps if len(ps) > 1 else _doubling_to(max(ps, default=_MOST_SERVERS))
-            result = speedup(load_flow(options.script), ps, **settings)
+            result = speedup(load_flow(options.script, options.param), ps, **settings)
         output.show(result.to_dict())
 
 
@@ -80,6 +81,18 @@ def show_run(finished: Run, output: Output) -> None:
     if not output.as_json:
         first = finished.flow.limit(_PREVIEW_ROWS).collect(p=figures["p"])
         output.say(f"\n{preview(first, figures['measured']['OUT'])}")
+
+
+def _check_writing(options: Namespace) -> None:
+    for name in ("overwrite", "mode", "partition_by", "format"):
+        if getattr(options, name) and options.output is None:
+            raise MpcflowError(f"--{name.replace('_', '-')} needs --output FOLDER.")
+    if options.overwrite and _mode(options) != "overwrite":
+        raise MpcflowError(f"--overwrite contradicts --mode {options.mode}. Give only --mode.")
+
+
+def _mode(options: Namespace) -> str:
+    return options.mode or ("overwrite" if options.overwrite else "error")
 
 
 def _settings(options: Namespace, client: Client | None) -> dict[str, Any]:

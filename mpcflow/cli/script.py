@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
 import cloudpickle
 
+from mpcflow.cli.parameters import Params, bind
 from mpcflow.core.errors import MpcflowError
 from mpcflow.flow import Flow
 
@@ -18,25 +20,35 @@ from mpcflow.flow import Flow
 _MODULE = "__flow__"
 
 
-def load_flow(spec: str) -> Flow:
-    """The flow that "FILE.py" calls `flow`, or that "FILE.py:name" calls `name`."""
-    flow = _load(spec, "flow")
+def load_flow(spec: str, params: Params) -> Flow:
+    """The flow that "FILE.py" calls `flow`, or "FILE.py:name" calls `name`; or that one returns."""
+    path, flow = _load(spec, "flow")
+    if callable(flow):
+        with _running(path):
+            flow = bind(flow, spec, params)()
+    elif params:
+        raise MpcflowError(f"--param needs a function that returns the flow, and {spec} is none.")
     if not isinstance(flow, Flow):
         raise MpcflowError(
             f"{spec}: expected a Flow, not {type(flow).__name__}. "
-            "Name the flow itself, before plan(), run() or collect()."
+            "Name or return the flow itself, before plan(), run(), collect() or a write."
         )
     return flow
 
 
-def load_maker(spec: str) -> Callable[[int], Flow]:
+def load_maker(spec: str, params: Params) -> Callable[[int], Flow]:
     """The function of `t` that "FILE.py" calls `make_flow`, or "FILE.py:name" calls `name`."""
-    make_flow = _load(spec, "make_flow")
+    path, make_flow = _load(spec, "make_flow")
     if not callable(make_flow):
         raise MpcflowError(
             f"{spec}: -t needs a function that builds the flow on t times the input."
         )
-    return make_flow
+
+    def make(t: int) -> Flow:
+        with _running(path):
+            return bind(make_flow, spec, params, t)()
+
+    return make
 
 
 def users_traceback(error: BaseException) -> str:
@@ -61,7 +73,7 @@ def _formatted(error: BaseException, frames: TracebackType | None) -> str:
     return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
 
 
-def _load(spec: str, default: str) -> Any:
+def _load(spec: str, default: str) -> tuple[Path, Any]:
     file, colon, name = spec.rpartition(":")
     if not (colon and name.isidentifier()):
         file, name = spec, default
@@ -72,7 +84,7 @@ def _load(spec: str, default: str) -> Any:
             f" Its flows are {', '.join(flows)}: name one, as {file}:{flows[-1]}." if flows else ""
         )
         raise MpcflowError(f"{file} defines no `{name}` at its top level.{hint}")
-    return found[name]
+    return Path(file), found[name]
 
 
 def _execute(path: Path) -> ModuleType:
@@ -82,21 +94,27 @@ def _execute(path: Path) -> ModuleType:
         raise MpcflowError(f"cannot read {path}: {error.strerror}.") from None
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(path.absolute())
-    folder = path.resolve().parent
-    sys.path.insert(0, str(folder))
-    loaded = set(sys.modules)
-    try:
+    sys.path.insert(0, str(path.resolve().parent))
+    with _running(path):
         exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+    cloudpickle.register_pickle_by_value(module)
+    return module
+
+
+@contextmanager
+def _running(path: Path) -> Iterator[None]:
+    """While the file's code runs: the neighbours that it imports will travel with the flow."""
+    folder, file, loaded = path.resolve().parent, str(path.absolute()), set(sys.modules)
+    try:
+        yield
     except (MpcflowError, BrokenPipeError):
         raise
     except Exception as error:
-        shown = _formatted(error, _from_first_frame_in(module.__file__, error))
+        shown = _formatted(error, _from_first_frame_in(file, error))
         raise MpcflowError(f"{path} failed.\n\n{shown}") from None
-    cloudpickle.register_pickle_by_value(module)
     for name in set(sys.modules) - loaded:
         if _lies_in(folder, name):
             cloudpickle.register_pickle_by_value(sys.modules[name])
-    return module
 
 
 def _lies_in(folder: Path, name: str) -> bool:

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from datetime import date, datetime
 
 import dask
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import pytest
 
 import mpcflow as mf
 from mpcflow.cli import main
+from tests.helpers import duck
 
 SKEWED = """\
 import mpcflow as mf
@@ -124,7 +126,15 @@ def test_show_draws_a_saved_file_again(cli, job, line, title):
         ("explain job.py --budget lots", 2, "256MB"),
         ("explain gone.py", 1, "cannot read gone.py"),
         ("explain job.py:flwo", 1, "Its flows are even, flow"),
-        ("explain job.py:make_flow", 1, "expected a Flow, not function"),
+        ("explain job.py:make_flow", 1, "needs --param t=VALUE"),
+        ("explain job.py:make_flow --param u=1", 1, "no parameter 'u'. Its parameters are t."),
+        ("explain job.py:make_flow --param t=1 --param t=2", 1, "given twice"),
+        ("explain job.py:make_flow --param t=1", 1, "whole number"),
+        ("explain job.py --param t", 2, "NAME=VALUE"),
+        ("explain job.py --param t=1", 1, "needs a function"),
+        ("explain job.py:mf", 1, "expected a Flow, not module"),
+        ("run job.py --partition-by k", 1, "--partition-by needs --output"),
+        ("run job.py --output out --mode append --overwrite", 1, "contradicts"),
         ("explain job.py --html gone/plan.html", 1, "a folder that exists"),
         ("run job.py --overwrite", 1, "needs --output"),
         ("scale job.py -t 1,2", 1, "needs one -p"),
@@ -176,6 +186,43 @@ def test_the_files_functions_and_its_neighbours_reach_the_workers(cli, job, clus
     written = pq.read_table("out").to_pydict()
     assert sorted(written["id"]) == [1, 3, 5, 7]
     assert os.getpid() not in written["pid"]
+
+
+def test_parameters_take_their_types(cli, job):
+    job.write_text(
+        "from __future__ import annotations\n"
+        "import datetime as dt, pathlib, mpcflow as mf\n"
+        "def f(n: int, /, day: dt.date | None, at: dt.datetime, path: pathlib.Path, s: Unknown,\n"
+        "      *, dry=True, rate=0.5, left=3, **more):\n"
+        "    print([n, day, at, path.name, s, dry, rate, left, more])\n"
+        "    return mf.range(n)\n"
+        "def make_flow(t, rows=1):\n"
+        "    return mf.range(t * rows).shuffle('id')\n"
+    )
+    given = "n=7 day=2024-05-01 at=2024-05-01T06:30 path=a/b s=007 dry=False rate=2 x=a=b"
+    line = "explain job.py:f --param " + " --param ".join(given.split())
+    expected = [7, date(2024, 5, 1), datetime(2024, 5, 1, 6, 30), "b", "007", False, 2.0, 3]
+    assert cli(line).out.startswith(repr([*expected, {"x": "a=b"}]))
+    assert "--param day: expected a date" in cli(line.replace("05-01 ", "13-01 "), status=1).err
+    points = json.loads(cli("scale job.py -p 1 -t 1 --param rows=50 --json").out)["points"]
+    assert points[0]["L"] == 50
+
+
+@pytest.mark.parametrize("format", ["parquet", "csv"])
+def test_a_scheduled_job(cli, job, format):
+    job.write_text(
+        "import mpcflow as mf\n"
+        "def daily(day: int):\n"
+        "    return mf.read_csv(f'{day}.csv').with_columns(day=mf.lit(day), a=mf.lit('x'))\n"
+    )
+    line = f"run job.py:daily -p 2 --output t --format {format} --partition-by day,a"
+    line += " --mode overwrite_partitions --param day="
+    for day, n in [(1, 10), (2, 20), (1, 11)]:
+        job.with_name(f"{day}.csv").write_text(f"n\n{n}\n")
+        cli(f"{line}{day}")
+    assert "there is no file or folder" in cli(f"{line}3", status=1).err
+    table = duck(f"select day, n from 't/*/a=x/*.{format}' order by day")
+    assert table.to_pydict() == {"day": [1, 2], "n": [11, 20]}
 
 
 def test_a_scheduler_that_does_not_answer(cli):
