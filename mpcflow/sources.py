@@ -48,6 +48,8 @@ def read_csv(
     encoding: str | None = None,
     decimal: str | None = None,
     date_format: str | None = None,
+    on_bad_lines: str = "error",
+    keep_empty_rows: bool = False,
     storage_options: StorageOptions = None,
 ) -> Flow:
     """Read delimited text, compressed or not. What is not given is detected.
@@ -61,8 +63,11 @@ def read_csv(
     - `encoding`: a name that Python knows, such as "cp1251".
     - `decimal`: "." or ",".
     - `date_format`: a `strptime` format, such as "%d/%m/%Y".
+    - `on_bad_lines`: "skip" leaves out lines with too few fields, too many, or a broken quote.
+    - `keep_empty_rows`: a line of separators alone is a row of nulls, rather than left out.
 
-    Codes such as `007` stay text, and so does `NA` in a column of text.
+    Codes such as `007` stay text, and so does `NA` in a column of text. A run's report counts
+    the lines that were left out.
     """
     options = CsvOptions.of(
         names=names,
@@ -75,6 +80,8 @@ def read_csv(
         encoding=encoding,
         decimal=decimal,
         date_format=date_format,
+        on_bad_lines=on_bad_lines,
+        keep_empty_rows=keep_empty_rows,
     )
     return Flow(Source(reader=csv_reader(path, options, storage_options)))
 

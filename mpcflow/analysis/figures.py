@@ -38,7 +38,10 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
         got = [[(x, s.control) for s, _, x in each if x is not None] for _, each in rounds]
         measured = totals(got, result, p)
     names = _source_names(program.sources)
-    sources = [_source(source, names, ledger) for source in program.sources]
+    sources = [
+        _source(source, names, ledger) | _left_out(source, program.sources, ledger)
+        for source in program.sources
+    ]
     return {
         "input": _input(program, forecast, ledger, sources),
         "sources": sources,
@@ -180,6 +183,16 @@ def _source(source: Source, names: Mapping[int, str], ledger: Ledger | None) -> 
     if rows is None and ledger is not None:
         rows = ledger.step_rows.get(source.step)
     return {"name": names[source.step], "rows": rows}
+
+
+def _left_out(source: Source, sources: Sequence[Source], ledger: Ledger | None) -> Json:
+    """The lines that gave no rows. Of the sources that share a reader, the first has them."""
+    steps = [each.step for each in sources if each.reader is source.reader]
+    counts = source.reader.left_out
+    if counts is None and ledger is not None:
+        blocks = {key: n for step in steps for key, n in ledger.left_out.get(step, {}).items()}
+        counts = sum(map(Counter, blocks.values()), Counter[str]())
+    return {"left_out": dict(sorted(counts.items()))} if counts and source.step == steps[0] else {}
 
 
 def _input(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,9 @@ from mpcflow.core.kernel import UNPARTITIONED, Partitioning
 
 # (column, comparison, value): see `behaviour.Filters`.
 Conditions = tuple[tuple[str, str, object], ...]
+# The lines that a scan left out, by kind, for each block that has any. A block has the same key
+# in every task that reads it, so that none is counted twice.
+LeftOut = dict[tuple[int, int], Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Scan:
 
     read: Callable[..., Iterator[pa.Table]]
     inputs: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Tallied(Iterator[pa.Table]):
+    """What `Scan.read` may give: tables, and what has been left out of them so far."""
+
+    tables: Iterator[pa.Table]
+    left_out: LeftOut
+
+    def __next__(self) -> pa.Table:
+        return next(self.tables)
 
 
 @dataclass(frozen=True)
@@ -54,6 +68,7 @@ class Reader(ABC):
     schema: pa.Schema
     rows: int | None  # None if only a scan can count them
     notes: Sequence[str] = ()  # sentences for the plan, on what the reader leaves out
+    left_out: Mapping[str, int] | None = None  # lines by kind, if known without a scan
 
     @property
     def estimated_rows(self) -> int:

@@ -13,6 +13,12 @@ from mpcflow.planning.drafts import Draft
 from mpcflow.report.wording import count, counted, key_text
 
 _OVERLOADED = 2  # times the mean
+_LEFT_OUT = {
+    "bad_lines": "bad line",
+    "comments": "comment line",
+    "empty_rows": "empty row",
+    "repeated_headers": "repeated header",
+}
 
 
 def plan_notes(draft: Draft) -> Iterator[str]:
@@ -61,7 +67,12 @@ def _may_combine(stage: Shuffle) -> bool:
 
 
 def figure_notes(figures: Json) -> Iterator[str]:
-    """Why C is below IN, if it is."""
+    """What the sources left out, and why C is below IN, if it is."""
+    for source in figures["sources"]:
+        if counts := source.get("left_out"):
+            lines = ", ".join(counted(n, _LEFT_OUT[kind]) for kind, n in counts.items())
+            hint = " keep_empty_rows=True keeps empty rows." if "empty_rows" in counts else ""
+            yield f"Left out of {source['name']}: {lines}.{hint}"
     totals, rows = figures["measured"] or figures["predicted"], figures["input"]["rows"]
     if totals["r"] and None not in (rows, totals["C"]) and totals["C"] < rows:
         yield (

@@ -61,7 +61,7 @@ _PLAN = {
     "predict": str,
     "budget?": {"unit": str, "limit": _Count},
     "input": {"rows": _COUNT, "bytes": _COUNT},
-    "sources?": [{"name": str, "rows": _COUNT}],
+    "sources?": [{"name": str, "rows": _COUNT, "left_out?": dict}],
     "rounds": [
         {
             "index": int,

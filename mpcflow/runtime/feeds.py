@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.core.reader import Tallied
 from mpcflow.core.sizes import bytes_between, column_bytes, table_bytes
 from mpcflow.core.tables import compact, concat, conform, empty
 from mpcflow.runtime.blocks import Parcel
@@ -38,7 +39,10 @@ class FromSource:
         sizes = receipt.column_bytes[self.step] = dict.fromkeys(self.schema.names, 0)
         rows = 0
         for read, *inputs in values:
-            for table in read(*inputs):
+            tables = read(*inputs)
+            for table in tables:
+                if isinstance(tables, Tallied) and tables.left_out:
+                    receipt.left_out.setdefault(self.step, {}).update(tables.left_out)
                 receipt.rows[self.step] = rows = rows + table.num_rows
                 for name in sizes if table.num_rows else ():
                     sizes[name] += column_bytes(table[name])

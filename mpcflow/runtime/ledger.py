@@ -10,6 +10,7 @@ import numpy as np
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.nodes import Shuffle
+from mpcflow.core.reader import LeftOut
 from mpcflow.core.schemas import traits_of
 from mpcflow.runtime.graph import Graph
 from mpcflow.runtime.layout import Layout
@@ -48,6 +49,7 @@ class Ledger:
     seconds: float = 0.0
     step_rows: dict[int, int] = field(default_factory=dict)
     column_bytes: dict[int, dict[str, int]] = field(default_factory=dict)
+    left_out: dict[int, LeftOut] = field(default_factory=dict)
     workers: dict[str, WorkerLoad] = field(default_factory=lambda: defaultdict(WorkerLoad))
     _seen: set[str] = field(default_factory=set)
 
@@ -78,6 +80,8 @@ class Ledger:
             for step, columns in receipt.column_bytes.items():
                 for column, size in columns.items():
                     sizes[step, column][group] = size
+            for step, blocks in receipt.left_out.items():
+                self.left_out.setdefault(step, {}).update(blocks)
             if receipt.result is not None:
                 results[group] = receipt.result
 

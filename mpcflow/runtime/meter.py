@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.hashing import hash_rows
+from mpcflow.core.reader import LeftOut
 
 MASK = (1 << 64) - 1
 
@@ -45,6 +46,7 @@ class Receipt:
     crossed: dict[str, int] = field(default_factory=dict)
     rows: dict[int, int] = field(default_factory=dict)
     column_bytes: dict[int, dict[str, int]] = field(default_factory=dict)
+    left_out: dict[int, LeftOut] = field(default_factory=dict)
     digests: dict[int, int] = field(default_factory=dict)
     saw: dict[str, int] = field(default_factory=dict)
     side_digests: set[int] = field(default_factory=set)

@@ -26,3 +26,12 @@ def parts(flow, p, *, tasks=3, columns=None, conditions=()):
 def whole(flow, p=3, **options):
     """All the source's rows."""
     return pa.concat_tables(parts(flow, p, **options))
+
+
+def left_out(flow, p=3, **options):
+    """What a run's report counts as left out of the flow's first source."""
+    return flow.plan(p=p, **options).run().report.to_dict()["sources"][0].get("left_out")
+
+
+def notes_of(flow):
+    return " ".join(reader_of(flow).notes)

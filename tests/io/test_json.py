@@ -2,12 +2,16 @@ import datetime as dt
 import gzip
 import json
 import math
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
 import mpcflow as mf
+from mpcflow.io.json import MAX_DEPTH
 from tests.io.scans import reader_of, whole
+
+LONG = "12345678901234567890123"
 
 ROWS = [
     {"id": 2**62 + 1, "day": "2024-01-31", "tags": [], "at": None},
@@ -96,3 +100,61 @@ def test_a_late_surprise_is_never_dropped(saved, large, late):
     with pytest.raises(mf.MpcflowError, match=r"data.json, line 1001: .*types="):
         whole(mf.read_json(path))
     assert whole(mf.read_json(path, types={"a": float, "b": int})).num_rows == 4000
+
+
+@pytest.mark.parametrize("form", ["%s\n", "[%s]"])
+@pytest.mark.parametrize(
+    ("value", "kind", "expected"),
+    [
+        ("1.10", str, "1.10"),
+        ("1E400", "large_string", "1E400"),
+        (LONG, str, LONG),
+        ('{"x": [1.10, true, null, "é"]}', str, '{"x": [1.10, true, null, "é"]}'),
+        (f"[1.10, {LONG}]", list[str], ["1.10", LONG]),
+        ('{"x": -0.50}', pa.struct({"x": pa.string()}), {"x": "-0.50"}),
+        (LONG, "decimal(30, 2)", Decimal(LONG)),
+        (f"0.{LONG}", "decimal(30, 25)", Decimal(f"0.{LONG}")),
+        (
+            f'[1.10, "2.5", {LONG}]',
+            "list<decimal(30, 2)>",
+            list(map(Decimal, ["1.1", "2.5", LONG])),
+        ),
+        (LONG, float, float(LONG)),
+    ],
+)
+def test_a_declared_type_gets_the_number_as_written(saved, form, value, kind, expected):
+    for other in ("0.5", "NaN"):
+        path = saved(form % f'{{"a": {value}, "b": {other}}}', "data.json")
+        assert whole(mf.read_json(path, types={"a": kind}))["a"].to_pylist() == [expected]
+
+
+def nested(depth):
+    return '{"a": ' + "[" * (depth - 1) + "1" + "]" * (depth - 1) + "}"
+
+
+@pytest.mark.parametrize("form", ['{"b": 1}\n%s\n', '[{"b": 1},\n%s]', '{"b":\n1} %s'])
+@pytest.mark.parametrize("depth", [MAX_DEPTH + 1, 5000, 500_000])
+def test_deep_nesting_is_refused(saved, form, depth):
+    with pytest.raises(mf.MpcflowError, match=f"line 2: .* more than {MAX_DEPTH} deep"):
+        mf.read_json(saved(form % nested(depth), "data.json"), types={"a": str})
+
+
+def test_nesting_up_to_the_limit_is_sent_between_workers(saved, cluster):
+    row = json.loads(nested(MAX_DEPTH)) | {"s": '\\"' + "[" * 99}
+    flow = mf.read_json(saved(lines([row]), "data.json")).shuffle("s")
+    assert flow.collect(p=2, client=cluster).to_pylist() == [row]
+
+
+@pytest.mark.parametrize(("stored", "types"), [(2, None), (None, None), (None, {"d": int})])
+def test_rows_that_lack_a_partition_column_take_their_folders_value(saved, tmp_path, stored, types):
+    saved('{"x": 10}\n', "d=1/a.json")
+    saved(lines([{"x": 20, "d": stored}]), "d=2/a.json")
+    assert whole(mf.read_json(tmp_path, types=types)).to_pydict() == {"x": [10, 20], "d": [1, 2]}
+
+
+@pytest.mark.parametrize("rows", [2, 2000])
+def test_an_empty_column_does_not_decide_the_type(saved, large, tmp_path, rows):
+    for name in ("1.json", "3.json"):
+        saved('{"b": null}\n' * rows, name)
+    saved('{"b": 7}\n', "2.json")
+    assert whole(mf.read_json(tmp_path))["b"].drop_null().to_pylist() == [7]

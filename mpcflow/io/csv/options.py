@@ -6,6 +6,7 @@ import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Self
 
 import pyarrow as pa
@@ -31,6 +32,8 @@ class CsvOptions:
     encoding: str | None = None
     decimal: str | None = None
     date_format: str | None = None
+    on_bad_lines: str = "error"
+    keep_empty_rows: bool = False
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -54,9 +57,14 @@ def _refused(option: str, value: object, expected: str) -> MpcflowError:
     return MpcflowError(f"{option} must be {expected}, not {value!r}.")
 
 
-def _header(value: Any) -> bool:
+def _flag(option: str, hint: str, value: Any) -> bool:
     if not isinstance(value, bool):
-        raise _refused("header", value, "True or False (skip_rows= skips lines above it)")
+        raise _refused(option, value, f"True or False{hint}")
+    return value
+
+
+def _choice(option: str, choices: tuple[str, ...], value: Any) -> str:
+    require_choice(value, choices, option)
     return value
 
 
@@ -88,11 +96,6 @@ def _encoding(value: Any) -> str:
         raise _refused("encoding", value, 'a name such as "utf-8" or "cp1252"') from None
 
 
-def _decimal(value: Any) -> str:
-    require_choice(value, (".", ","), "decimal")
-    return value
-
-
 def _date_format(value: Any) -> str:
     try:
         if datetime.strptime(datetime(2001, 2, 3, tzinfo=UTC).strftime(value), value).year == 2001:
@@ -104,13 +107,15 @@ def _date_format(value: Any) -> str:
 
 _CHECKS: dict[str, Any] = {
     "names": lambda value: column_names(value, "names"),
-    "header": _header,
+    "header": partial(_flag, "header", " (skip_rows= skips lines above it)"),
     "sep": _sep,
     "null": _null,
     "types": declared_types,
     "skip_rows": lambda value: whole_number(value, "skip_rows"),
     "comment": _comment,
     "encoding": _encoding,
-    "decimal": _decimal,
+    "decimal": partial(_choice, "decimal", (".", ",")),
     "date_format": _date_format,
+    "on_bad_lines": partial(_choice, "on_bad_lines", ("error", "skip")),
+    "keep_empty_rows": partial(_flag, "keep_empty_rows", ""),
 }

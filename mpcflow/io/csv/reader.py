@@ -20,7 +20,7 @@ from mpcflow.io.csv.sniffing import sniff
 from mpcflow.io.csv.syntax import CsvSyntax
 from mpcflow.io.csv.values import Reading, candidates, is_number, present, readings
 from mpcflow.io.files import StorageOptions
-from mpcflow.io.text.blocks import Block, open_texts, survey
+from mpcflow.io.text.blocks import Block, open_texts, surveys
 from mpcflow.io.text.reader import TextReader
 
 _SUFFIXES = ("csv", "tsv", "psv", "tab", "tbl", "dat")
@@ -28,12 +28,15 @@ _SUFFIXES = ("csv", "tsv", "psv", "tab", "tbl", "dat")
 
 def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) -> TextReader:
     """The reader for the CSV files that `path` names."""
-    syntaxes = _syntaxes(path, options, storage_options)
+    syntaxes, notes = _syntaxes(path, options, storage_options)
     names = list(dict.fromkeys(name for syntax in syntaxes for name in syntax.names))
-    require_columns(pa.schema(dict.fromkeys(names, pa.string())), options.types, "read_csv: types")
-    surveyed = survey(syntaxes)
-    tables = [block.syntax.parse(block, names) for block in surveyed.blocks]
-    texts = concat(tables, pa.schema(dict.fromkeys(names, pa.string())))
+    as_text = pa.schema(dict.fromkeys(names, pa.string()))
+    require_columns(as_text, options.types, "read_csv: types")
+    for surveyed in surveys(syntaxes):
+        tables = [block.syntax.parse(block, names) for block in surveyed.blocks]
+        texts = concat(tables, as_text)
+        if all(column.null_count < len(column) for column in texts.columns):
+            break
     rows = _Rows(surveyed.blocks, np.cumsum([0, *map(len, tables)]))
     columns = [_Column(name, _array(texts[name]), rows, options) for name in names]
     conventions = {column.convention for column in columns}
@@ -41,16 +44,13 @@ def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) 
     decode = partial(_decode, {name: reading for name, (reading, _) in settled.items()})
     table = pa.table({name: values for name, (_, values) in settled.items()})
     typed = [table[start:stop] for start, stop in pairwise(rows.starts)]
-    return TextReader(surveyed, table.schema, decode, typed)
+    return TextReader(surveyed, table.schema, decode, typed, notes)
 
 
-def _syntaxes(path: Any, options: CsvOptions, storage_options: StorageOptions) -> list[CsvSyntax]:
-    def sniff_all(options: CsvOptions) -> list[CsvSyntax]:
-        return open_texts(
-            path, storage_options, _SUFFIXES, options.encoding, partial(sniff, options)
-        )
-
-    found = sniff_all(options)
+def _syntaxes(
+    path: Any, options: CsvOptions, storage: StorageOptions
+) -> tuple[list[CsvSyntax], list[str]]:
+    found, notes = open_texts(path, storage, _SUFFIXES, options.encoding, partial(sniff, options))
     syntaxes = [syntax for syntax in found if syntax.names]
     if not syntaxes:
         raise MpcflowError(
@@ -58,14 +58,14 @@ def _syntaxes(path: Any, options: CsvOptions, storage_options: StorageOptions) -
         )
     first = syntaxes[0]
     if not first.has_header and any(syntax.has_header for syntax in syntaxes):
-        return [syntax for syntax in sniff_all(replace(options, header=False)) if syntax.names]
+        return _syntaxes(path, replace(options, header=False), storage)
     for syntax in syntaxes:
         if not set(syntax.names) & set(first.names):
             raise MpcflowError(
                 f"{first.text} and {syntax.text} share no column: they have {list(first.names)} "
                 f"and {list(syntax.names)}. Read them apart; if they have no header, pass names=."
             )
-    return syntaxes
+    return syntaxes, notes
 
 
 @dataclass(frozen=True)

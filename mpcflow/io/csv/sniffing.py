@@ -13,7 +13,7 @@ from mpcflow.io.csv.options import BLANKS, CsvOptions
 from mpcflow.io.csv.syntax import NUMBER, CsvSyntax
 from mpcflow.io.csv.values import MISSING
 from mpcflow.io.text.blocks import BOM
-from mpcflow.io.text.files import TextFile
+from mpcflow.io.text.files import TextFile, some
 
 _ROWS = 200
 _SEPARATORS = ("\t", ";", "|", "\x01", ",")
@@ -38,25 +38,41 @@ def sniff(options: CsvOptions, text: TextFile, head: bytes) -> CsvSyntax:
     start = _skip_lines(head, len(BOM) if head.startswith(BOM) else 0, options.skip_rows or 0, text)
     if stated := re.compile(rb'"?sep=([^"\r\n])"?\r?\n').match(head, start):  # as Excel reads it
         options, start = replace(options, sep=options.sep or stated[1].decode()), stated.end()
+    top = start
     if options.comment is None:
         options, start = _find_comments(options, head, start)
     dialect = _find_dialect(options, head, start)
     rows = _rows(dialect, head, start)
     if not rows:
-        return CsvSyntax(text, start, dialect, options.names or ())
+        return CsvSyntax(
+            _noted(text, head[top:start]), start, options, dialect, options.names or ()
+        )
     if not options.names and rows[0].cells[0].lstrip().startswith(('{"', '[{"')):
         raise MpcflowError(f"{text} looks like JSON. Use read_json, or pass names=.")
-    if options.skip_rows is None:
-        rows = rows[_count_titles(rows, options) :]
+    if options.encoding is None and "".join(rows[0].cells).count("\0") > 1:
+        raise MpcflowError(f"{text} is not text: it has NUL bytes. If it is, pass encoding=.")
+    titles = _count_titles(rows, options) if options.skip_rows is None else 0
+    rows = rows[titles:]
     if options.comment == "" and options.sep is None and rows[0].start > start:
         dialect = _find_dialect(options, head, rows[0].start)
         rows = _rows(dialect, head, rows[0].start)
     if options.header is None and options.skip_rows is None:
         _refuse_second_header(text, rows)
     syntax = _describe(options, text, dialect, rows, head)
+    if syntax.has_header or titles:
+        start = rows[0].start
+    first_row = syntax.start if syntax.has_header else start
+    syntax = replace(syntax, text=_noted(text, head[top:start]), start=first_row)
     if syntax.names[0] not in options.types:
         _refuse_total(syntax, rows, head)
     return syntax
+
+
+def _noted(text: TextFile, above: bytes) -> TextFile:
+    """The file, with a note of the lines `above` its table."""
+    lines = above.decode(errors="replace").splitlines()
+    lines = [line[:60] for line in lines if line.strip(" " + "".join(_SEPARATORS))]
+    return text.noting(f"skipped above the table: {some(lines)}") if lines else text
 
 
 def _skip_lines(head: bytes, start: int, lines: int, text: TextFile) -> int:
@@ -102,7 +118,7 @@ def _find_dialect(options: CsvOptions, head: bytes, start: int) -> Dialect:
         return dialect
     for quoting in QUOTINGS if sep == "\t" else ("doubled", "backslash"):
         trial = replace(dialect, quoting=quoting)
-        good = trial.well_quoted(head, start)
+        good = start + trial.well_quoted(head[start:])
         cut_short = len(head) - good < 1 << 16 < good and not trial.closes(head, good)
         if good == len(head) or cut_short:
             return trial
@@ -131,7 +147,8 @@ def _find_separator(options: CsvOptions, head: bytes, start: int) -> str:
         return best
     if _are_aligned(rows_by(BLANKS), options.names):
         return BLANKS
-    return best if rows and (len(rows[0].cells) > 1 or len(rows[-1].cells) > 1) else ","
+    is_split = [len(row.cells) > 1 for row in rows]
+    return best if rows and (is_split[0] or all(is_split[-2:])) else ","
 
 
 def _are_aligned(rows: list[_Row], names: tuple[str, ...] | None) -> bool:
@@ -151,30 +168,38 @@ def _agreeing(rows: list[_Row]) -> float:
     return max(widths.values()) / len(rows) if widths else 0
 
 
+def _usual_width(rows: list[_Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
 def _count_titles(rows: list[_Row], options: CsvOptions) -> int:
-    """How many of the first rows are a title, or notes, above the table."""
-    widths = Counter(len(row.cells) for row in reversed(rows))
-    width = widths.most_common(1)[0][0]
-    if len(rows[-1].cells) > max(2, width) or width == 1:
-        width = len(rows[-1].cells)
+    """How many of the first rows are a title, or notes, above the table. In doubt, none."""
+    width, last = _usual_width(rows), min(len(row.cells) for row in rows[-2:])
+    if last > max(2, width) or width == 1:
+        width = last
     for count, row in enumerate(rows[:30]):
         above, table = rows[:count], rows[count:]
-        if len(row.cells) != width or width == 1 or _is_title(row, width):
+        if len(row.cells) != width or width == 1 or _is_title(row):
             continue
+        if len(table) < 2 and not all(len(title.cells) == width for title in above):
+            return 0
         set_apart = count > 0 and rows[count - 1].end < row.start
         headed = options.header is not False and _has_header(table, False)
-        if all(_is_title(title, width) for title in above):
+        if all(_is_title(title) for title in above):
             short = all(len(title.cells) < width for title in above)
             words = _has_header(table, True) and row.filled == width
-            if headed or (short and (set_apart or words or options.header is not None)):
+            told = options.header is False or (options.header and options.sep)
+            if headed or (short and (set_apart or ((words or told) and len(table) > count))):
                 return count
             return count if set_apart and words and options.header is not False else 0
         unlike = all(len(title.cells) != width for title in above)
-        return count if unlike and (set_apart or (headed and row.filled == width)) else 0
+        is_table = count > len(table) and _agreeing(above) == 1
+        apart = set_apart or (headed and row.filled == width)
+        return count if unlike and apart and not is_table else 0
     return 0
 
 
-def _is_title(row: _Row, width: int) -> bool:
+def _is_title(row: _Row) -> bool:
     """A title fills the first cell alone. A spreadsheet pads it to the table's width."""
     return row.filled == 1 and bool(row.cells[0].strip()) and not _is_value(row.cells[0])
 
@@ -236,8 +261,11 @@ def _describe(
 ) -> CsvSyntax:
     first = rows[0]
     has_header = _has_header(rows, True) if options.header is None else options.header
-    names = _column_names(first.cells if has_header else [""] * len(first.cells))
     body = rows[has_header:]
+    if body and options.on_bad_lines == "skip":  # a bad line must not set the table's shape
+        usual = _usual_width(rows[::-1])
+        body = [row for row in body if len(row.cells) == usual] or body
+    names = _column_names(first.cells if has_header else [""] * len(body[0].cells))
     ends_empty = bool(body) and all(row.cells[-1] == "" for row in body)
     if has_header and len(names) > 1 and not first.cells[-1] and (ends_empty or not body):
         names = names[:-1]
@@ -255,7 +283,7 @@ def _describe(
         dialect = replace(dialect, header=head[first.start : first.end].rstrip(b"\r\n"))
     trailing = ends_empty and len(body[0].cells) == len(names) + 1
     start = first.end if has_header else first.start
-    return CsvSyntax(text, start, dialect, names, has_header, trailing)
+    return CsvSyntax(text, start, options, dialect, names, has_header, trailing)
 
 
 def _column_names(cells: list[str]) -> tuple[str, ...]:

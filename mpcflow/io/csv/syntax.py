@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.io.csv.dialect import Dialect
-from mpcflow.io.csv.fields import cut
+from mpcflow.io.csv.options import BLANKS, CsvOptions
 from mpcflow.io.text.blocks import Block, Syntax
 from mpcflow.io.text.files import Stream
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LOOK_AHEAD = 1 << 16
 _FIELD_BYTES = 64 << 20
-# Arrow gets through fewer bytes in less time than compiled loops take to load.
-_WORTH_CUTTING = 1 << 20
 _SPARE = "\0after the last separator"
 
 
@@ -29,28 +28,31 @@ _SPARE = "\0after the last separator"
 class CsvSyntax(Syntax):
     """A file whose rows hold `names`. With `trailing`, each ends with one more separator."""
 
+    options: CsvOptions
     dialect: Dialect
     names: tuple[str, ...]
     has_header: bool = False
     trailing: bool = False
 
     @property
-    def _fields(self) -> list[str]:
-        return [*self.names, _SPARE] if self.trailing else list(self.names)
-
-    @property
     def _width(self) -> int:
         return len(self.names) + self.trailing
 
+    def stores(self, column: str) -> bool:
+        return column in self.names
+
     def chunks(self, stream: Stream, size: int) -> Iterator[tuple[int, bytes]]:
-        while data := stream.read(size) + stream.readline():
-            offset, good = stream.offset - len(data), 0
-            while (good := self.dialect.well_quoted(data, good)) < len(data):
-                hopeless = self.dialect.closes(data, good) or len(data) > good + _FIELD_BYTES
-                if hopeless or not (more := _through_next_quote(stream)):
-                    raise self._misquoted(offset + good)
-                data += more
-            yield offset, data
+        data = b""
+        while added := stream.read(max(size, len(data))) + stream.readline():
+            data += added
+            end = self.dialect.settled(data)
+            if not end and len(data) > _FIELD_BYTES:
+                end = self.dialect.record_end(data)
+            if end:
+                yield stream.offset - len(data), data[:end]
+            data = data[end:]
+        if data:
+            yield stream.offset - len(data), data
 
     def record_after(self, stream: Stream) -> int:
         """The next line may be a record, or the rest of a quoted field: see which reads better."""
@@ -62,7 +64,7 @@ class CsvSyntax(Syntax):
         field += stream.read(16 * _LOOK_AHEAD) + stream.readline()
         if not self.dialect.closes(field, 0):
             return line
-        end = self.dialect.record_end(field, 0)
+        end = self.dialect.record_end(field)
         rest = field[end : field.find(b"\n", end + _LOOK_AHEAD) + 1 or None]
         if self.dialect.well_quoted(field[:end]) == end and (
             self._reads_as_rows(rest, strict=True) or not self._reads_as_rows(ahead, strict=False)
@@ -81,53 +83,33 @@ class CsvSyntax(Syntax):
         whole = rows if good == len(data) else rows[:-1]
         return all(len(self.dialect.cells(record)) == self._width for record in whole)
 
-    def _check_quotes(self, block: Block) -> None:
-        if (good := self.dialect.well_quoted(block.data)) < len(block.data):
-            error = self._misquoted(block.offset + good)
-            raise MpcflowError(
-                f"{error} If the quotes are right, the file was split inside a field that looks "
-                "like rows: compress it, and it is read from its start."
-            )
-
-    def _misquoted(self, offset: int) -> MpcflowError:
-        return self.text.error(
-            offset,
-            "a quoted field starts here, but no quote ends it just before a separator or a line "
-            'end. Write a quote inside quotes as "", or pass another sep=.',
-        )
-
     def parse(self, block: Block, columns: Sequence[str]) -> pa.Table:
         """The block's `columns`, as strings. Empty fields, and columns it lacks, are null."""
         block.require_utf8()
-        wanted = [*columns, _SPARE] if self.trailing else columns
-        if (table := self._cut(block.data, wanted)) is None:
-            if block.end_is_guessed:
-                self._check_quotes(block)
-            try:
-                table = self._parse(self.dialect.standard(block.data), wanted)
-            except pa.ArrowInvalid:
-                table = self._parse(b"".join(self._mended(block)), wanted)
-        if self.trailing and (row := pc.index(table[_SPARE].is_valid(), True).as_py()) >= 0:
-            raise self.row_error(block, row, "there is a field after the last column.")
-        return table.select(list(columns))
-
-    def _cut(self, data: bytes, columns: Sequence[str]) -> pa.Table | None:
-        if len(data) <= _WORTH_CUTTING or not set(columns) <= set(self._fields):
-            return None
-        found = cut(data, self.dialect, self._width, list(map(self._fields.index, columns)))
-        return None if found is None else pa.table(found, names=columns)
+        data = block.data
+        if self.dialect.well_quoted(data) == len(data) and not self.dialect.has_noise(data):
+            with suppress(pa.ArrowInvalid):
+                table = self._parse(data, [*columns, _SPARE])
+                if table[_SPARE].null_count == table.num_rows:
+                    return table.select(list(columns))
+        rows = self._sift(block, block.left_out, at_once=b"++")
+        return self._parse(b"".join(text for _, text in rows), columns)
 
     def _parse(self, data: bytes, columns: Sequence[str]) -> pa.Table:
-        types = dict.fromkeys(columns, pa.string())
+        data, types = self.dialect.standard(data), dict.fromkeys(columns, pa.string())
+        if not data:
+            return pa.schema(types).empty_table()
+        fields = [*self.names, _SPARE][: self._width]
         return pyarrow.csv.read_csv(
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
             pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 16, column_names=self._fields
+                use_threads=False, block_size=len(data) + 16, column_names=fields
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.sep,
                 quote_char=self.dialect.quoting != "none" and '"',
                 newlines_in_values=True,
+                ignore_empty_lines=not (self._width == 1 and self.options.keep_empty_rows),
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -140,42 +122,86 @@ class CsvSyntax(Syntax):
             ),
         )
 
-    def _mended(self, block: Block) -> Iterator[bytes]:
-        """The rows of a block in which some line has too few fields or too many."""
-        sep = self.dialect.sep
-        plain = sep != " " and not self.dialect.padded
-        for offset, record in self.dialect.records(block.data):
-            if plain and record.count(sep.encode()) + 1 == self._width and not _odd(record):
-                yield record
-                continue
-            cells = self.dialect.cells(record)
-            words = cells[0].split() if len(cells) == 1 and sep == "\t" else []
-            if len(words) == self._width and all(map(NUMBER.fullmatch, words)):
-                yield sep.join(words).encode() + b"\n"  # an edge list with a space for a tab
-            elif len(cells) != self._width:
-                raise self._ragged(block.offset + offset, record, len(cells))
-            elif self.dialect.has_bare_return(record):
-                raise self.text.error(block.offset + offset, "a carriage return is not in quotes.")
+    def _sift(
+        self, block: Block, left_out: Counter[str], at_once: bytes = b""
+    ) -> Iterator[tuple[int, bytes]]:
+        """The offset and the text of each row, or with `at_once` as "++" of each run of rows."""
+        row = self.dialect.row_pattern(len(self.names), self.trailing)
+        sound, sep = re.compile(b"(?:%b)%b" % (row, at_once)), self.dialect.sep.encode()
+        data, end = block.data, 0
+        while (start := end) < len(data):
+            match = sound.match(data, start)
+            end = match.end() if match else self.dialect.record_end(data, start)
+            text, offset = data[start:end], block.offset + start
+            if match:
+                yield offset, text
+            elif self.dialect.is_noise(text):
+                kind = self._kind_of_noise(text)
+                if kind == "empty_rows" and self.options.keep_empty_rows:
+                    yield offset, sep * (self._width - 1) + b"\n"
+                elif kind:
+                    left_out[kind] += 1
+            elif sep == b"\t" and self._is_spaced(text):
+                yield offset, sep.join(text.split()) + b"\n"
+            elif self._is_cut(block, start, text):
+                raise self.text.error(
+                    offset,
+                    "the file was split inside a quoted field that starts here and looks like "
+                    "rows. Compress the file, and it is read from its start.",
+                )
+            elif self.options.on_bad_lines == "skip":
+                left_out["bad_lines"] += 1
             else:
-                yield self.dialect.standard(record)
+                raise self._bad_line(offset, text)
 
-    def _ragged(self, offset: int, record: bytes, fields: int) -> MpcflowError:
-        shown = record.decode().rstrip("\r\n")
-        return self.text.error(
-            offset,
-            f"expected {self._width} fields separated by {self.dialect.sep!r}, but found {fields}: "
-            f"{shown[:80]!r}. Mend the line, or pass sep=, skip_rows= (for lines above the table) "
-            "or comment= (for lines that start with a mark).",
-        )
+    def _kind_of_noise(self, line: bytes) -> str | None:
+        """What the report counts the line as. A blank line counts only if it could be a row."""
+        sep, mark = self.dialect.sep, self.dialect.comment.encode()
+        if line.strip(b" \t\x1a\r\n" + sep.encode()):
+            return "comments" if mark and line.startswith(mark) else "repeated_headers"
+        is_row = b"\x1a" not in line if self._width == 1 else sep != BLANKS and sep.encode() in line
+        return "empty_rows" if is_row else None
+
+    def _is_spaced(self, line: bytes) -> bool:
+        """Whether it is a row of numbers with spaces for tabs, as edge lists have them."""
+        words = [] if b"\t" in line else line.decode().split()
+        return len(words) == self._width and all(map(NUMBER.fullmatch, words))
+
+    def _is_cut(self, block: Block, start: int, record: bytes) -> bool:
+        """Whether the record only seems broken, as its quote is closed in a later block."""
+        quote = start + self.dialect.well_quoted(record)
+        is_open = quote < start + len(record) and not self.dialect.closes(block.data, quote)
+        if not (is_open and block.end_is_guessed):
+            return False
+        with self.text.open() as stream:
+            stream.move_to(block.offset + start)
+            _, data = next(self.chunks(stream, len(record)))
+        return self.dialect.record_end(data) > len(record)
+
+    def _bad_line(self, offset: int, record: bytes) -> MpcflowError:
+        fields, shown = len(self.dialect.cells(record)), record.decode().rstrip("\r\n")[:80]
+        if (good := self.dialect.well_quoted(record)) < len(record):
+            offset += good
+            problem = (
+                "a quoted field starts here, but no quote ends it just before a separator or a "
+                'line end. Write a quote inside quotes as "", or pass another sep='
+            )
+        elif fields != self._width:
+            problem = (
+                f"expected {self._width} fields separated by {self.dialect.sep!r}, but found "
+                f"{fields}: {shown!r}. Mend the line, or pass sep=, skip_rows= (for lines above "
+                "the table) or comment= (for lines that start with a mark)"
+            )
+        elif b"\r" in record.rstrip():
+            problem = "a carriage return is not in quotes"
+        else:
+            problem = "there is a field after the last column"
+        return self.text.error(offset, f'{problem}. on_bad_lines="skip" leaves such lines out.')
 
     def row_error(self, block: Block, row: int, problem: str) -> MpcflowError:
         """An error that names the line of the block's row number `row`."""
-        offset, _ = next(islice(self.dialect.records(block.data), row, None), (0, b""))
-        return self.text.error(block.offset + offset, problem)
-
-
-def _odd(record: bytes) -> bool:
-    return b'"' in record or b"\r" in record[:-2]
+        offset, _ = next(islice(self._sift(block, Counter()), row, None), (block.offset, b""))
+        return self.text.error(offset, problem)
 
 
 def _through_next_quote(stream: Stream) -> bytes:

@@ -8,12 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.jit import compiled
-from mpcflow.core.key_buffers import stored_bytes
 from mpcflow.io.csv.options import CsvOptions
 
 # What stands for null, unless `null=` says otherwise: `\N` anywhere, the others not in text.
@@ -36,9 +33,6 @@ _DAYS = {
 }
 _DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9}(, |[-/. ])\d")
 _GLANCE = 256
-# The patterns get through fewer rows in less time than a compiled loop takes to load.
-_WORTH_COMPILING = 10_000
-_MINUS, _ZERO, _MOST_DIGITS = *b"-0", 18
 
 
 @dataclass(frozen=True)
@@ -123,45 +117,20 @@ class Reading:
 
 
 def _bare_integers(texts: pa.Array, null: tuple[str, ...] | None) -> pa.Array | None:
-    """The values, if all of many texts are digits with no leading zero, perhaps after a minus."""
-    if texts.type != pa.string() or texts.null_count or len(texts) < _WORTH_COMPILING:
-        return None
+    """The values, if each text is just how its integer is written. Quicker than the patterns."""
     if any(re.fullmatch(_INTEGER, text) for text in null or ()):
         return None
-    values = np.empty(len(texts), np.int64)
-    return pa.array(values) if _read_integers(*stored_bytes(texts), values) else None
-
-
-@compiled
-def _read_integers(ends: np.ndarray, text: np.ndarray, values: np.ndarray) -> bool:
-    u = np.uint64
-    for row in range(len(values)):
-        at, end = u(ends[row]), u(ends[row + 1])
-        negative = at < end and text[at] == _MINUS
-        at += u(negative)
-        if not 0 < end - at <= _MOST_DIGITS or (
-            text[at] == _ZERO and ends[row + 1] - ends[row] > 1
-        ):
-            return False
-        value, odd = 0, False
-        for i in range(at, end):
-            digit = np.uint8(text[i] - _ZERO)
-            value, odd = 10 * value + int(digit), odd | bool(digit > 9)
-        if odd:
-            return False
-        values[row] = -value if negative else value
-    return True
+    try:
+        values = texts.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    return values if values.cast(texts.type).equals(texts) else None
 
 
 def _is_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (
-        pa.string(),
-        pa.large_string(),
-        pa.string_view(),
-        pa.binary(),
-        pa.large_binary(),
-    )
+    texts = pa.string(), pa.large_string(), pa.string_view()
+    return kind in (*texts, pa.binary(), pa.large_binary())
 
 
 def is_number(kind: pa.DataType) -> bool:

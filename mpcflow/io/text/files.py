@@ -12,31 +12,37 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
+import chardet
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.io.files import File, hidden, reading
 
+# Names often hide or misstate the compression, so a file's first bytes tell.
 _CODECS = {
     rb"\x1f\x8b": "gzip",
     rb"BZh[1-9](1AY&SY|\x17rE8P)": "bz2",
-    rb"\xfd7zXZ\x00": "xz",
+    rb"\xfd7zXZ\x00|\x5d\x00\x00[\x00\x80]": "xz",
     rb"\x28\xb5\x2f\xfd": "zstd",
     rb"\x04\x22\x4d\x18": "lz4",
     rb"PK\x03\x04|PK\x05\x06": "zip",
 }
+# Arrow has no xz, and refuses the padding that may follow gzip and bzip2.
 _OPENERS: dict[str, Callable[[Any], Any]] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-_MARKS = {
-    rb"\xef\xbb\xbf": "utf-8",
-    rb"\xff\xfe\x00\x00|\x00\x00\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"([^\x00]\x00){2}": "utf-16-le",
-    rb"(\x00[^\x00]){2}": "utf-16-be",
-}
+_PACKED = "gz|gzip|bgz|bz|bz2|bzip2|xz|lzma|zst|zstd|lz4|zip|z|br|snappy|sz|deflate|lzo|7z"
+_MARKED = ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ("ascii", "utf-8", "cp1252", *_MARKED)
+# Separators such as Ctrl-A would make text look binary.
+_NO_CONTROLS = bytes.maketrans(bytes([*range(1, 9), 11, 12, *range(14, 32), 127]), b" " * 29)
 _STEP = 1 << 20
+
+GUESSED = (
+    "not UTF-8, so read as Windows-1252. If the text is not Western European, "
+    "its letters are wrong: pass encoding= to read_csv, or save it as UTF-8"
+)
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,18 @@ class TextFile:
     begins: int = 0
     encoding: str = "utf-8"
     ends_lines_with_cr: bool = False
+    notes: tuple[str, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.member} in {self.file}" if self.member else str(self.file)
 
+    def noting(self, note: str) -> TextFile:
+        """The file, with something that the plan should say of it."""
+        return replace(self, notes=(*self.notes, note))
+
     @property
     def seekable(self) -> bool:
-        return self.codec is None and not self._recoded
+        return not (self.codec or self.member or self._recoded)
 
     @property
     def _recoded(self) -> bool:
@@ -69,17 +80,33 @@ class TextFile:
             stored = stack.enter_context(io.BufferedReader(self.file.open(), buffer))
             text = stack.enter_context(self._unpacked(stored))
             if self._recoded:
-                text = io.BufferedReader(_Recoded(text, self), _STEP)
+                text = io.BufferedReader(self._as_utf8(text), _STEP)
             yield Stream(self, text, stored)
 
     def _unpacked(self, stored: IO[bytes]) -> IO[bytes]:
         if self.member is not None:
-            return io.BufferedReader(zipfile.ZipFile(stored).open(self.member))  # type: ignore[type-var]
+            archive = zipfile.ZipFile(stored)
+            stored = io.BufferedReader(archive.open(self.member))  # type: ignore[type-var]
         if self.codec in _OPENERS:
             return _OPENERS[self.codec](stored)
         if self.codec is None:
             return stored
         return io.BufferedReader(pa.CompressedInputStream(stored, self.codec))
+
+    def _as_utf8(self, source: IO[bytes]) -> Any:
+        decoder = codecs.getincrementaldecoder(self.encoding)()
+        lines = io.IncrementalNewlineDecoder(decoder, translate=self.ends_lines_with_cr)
+
+        def recode(data: pa.Buffer) -> bytes:
+            try:
+                return lines.decode(data.to_pybytes(), final=not data).encode()
+            except UnicodeError as error:
+                raise MpcflowError(
+                    f"{self} is not {self.encoding} text ({error}). "
+                    "Pass encoding= to read_csv, or save the file as UTF-8."
+                ) from None
+
+        return pa.TransformInputStream(pa.PythonFile(source, "r"), recode)
 
     def error(self, offset: int, problem: str) -> MpcflowError:
         """An error that names the line with the byte at `offset` of the text."""
@@ -121,55 +148,47 @@ class Stream:
         return data
 
 
-class _Recoded(io.RawIOBase):
-    def __init__(self, source: IO[bytes], file: TextFile) -> None:
-        newline = None if file.ends_lines_with_cr else ""
-        self._text = io.TextIOWrapper(source, file.encoding, newline=newline)
-        self._file = file
-        self._left = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            data = self._left or self._text.read(len(buffer)).encode()
-        except UnicodeError as error:
-            raise MpcflowError(
-                f"{self._file} is not {self._file.encoding} text ({error}). "
-                "Pass encoding= to read_csv, or save the file as UTF-8."
-            ) from None
-        data, self._left = data[: len(buffer)], data[len(buffer) :]
-        buffer[: len(data)] = data
-        return len(data)
+def some(names: Sequence[str]) -> str:
+    """The first few of `names`, for a note."""
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more
 
 
 def prefer(suffixes: Sequence[str], names: Sequence[str]) -> list[bool]:
     """Which `names` are data: those with one of the suffixes, or else all but the documents."""
-    pattern = re.compile(rf"\.({'|'.join(suffixes)})(\.(gz|bz2|xz|zst|lz4|zip))?$", re.IGNORECASE)
+    pattern = re.compile(rf"\.({'|'.join(suffixes)})(\.({_PACKED}))*$", re.IGNORECASE)
     marked = [bool(pattern.search(name)) for name in names]
     documents = re.compile(r"(^|/)(readme|license|notice)[^/]*$|\.(md|crc)$", re.IGNORECASE)
     return marked if any(marked) else [not documents.search(name) for name in names]
 
 
 def texts_in(file: File, suffixes: Sequence[str]) -> list[TextFile]:
-    """The file itself, or the members of a zip file. Its first bytes tell how it is packed."""
+    """The file itself, or the data files in a zip file."""
     with reading(file), file.open() as source:
-        codec = _match(_CODECS, source.read(10))
-        if codec != "zip":
+        if (codec := _codec(source)) != "zip":
             return [TextFile(file, file.size, codec)]
-        listed = zipfile.ZipFile(source).infolist()
-    if any(member.filename == "[Content_Types].xml" for member in listed):
-        raise MpcflowError(f"{file} is an Excel or Office file. Save it as CSV first.")
-    members = [m for m in listed if not m.is_dir() and not hidden(posixpath.basename(m.filename))]
-    if not members:
-        raise MpcflowError(f"the zip file {file} has no files.")
-    wanted = prefer(suffixes, [member.filename for member in members])
-    return [
-        TextFile(file, member.compress_size, codec, member.filename, member.header_offset)
-        for member, keep in zip(members, wanted, strict=True)
-        if keep
-    ]
+        archive = zipfile.ZipFile(source)
+        if "[Content_Types].xml" in archive.namelist():
+            raise MpcflowError(f"{file} is an Excel or Office file. Save it as CSV first.")
+        listed = archive.infolist()
+        members = [m for m in listed if not (m.is_dir() or hidden(posixpath.basename(m.filename)))]
+        texts, skipped = [], []
+        for m, keep in zip(members, prefer(suffixes, [m.filename for m in members]), strict=True):
+            if keep:
+                codec = _codec(archive.open(m))
+                texts.append(TextFile(file, m.compress_size, codec, m.filename, m.header_offset))
+            else:
+                skipped.append(m.filename)
+    if not texts:
+        raise MpcflowError(f"the zip file {file} has no files to read.")
+    if skipped:
+        texts[0] = texts[0].noting(f"skipped beside it, as not data: {some(skipped)}")
+    return texts
+
+
+def _codec(source: IO[bytes]) -> str | None:
+    start = source.read(10)
+    return next((name for pattern, name in _CODECS.items() if re.match(pattern, start)), None)
 
 
 def first_text(text: TextFile, encoding: str | None, size: int) -> tuple[TextFile, bytes]:
@@ -178,10 +197,16 @@ def first_text(text: TextFile, encoding: str | None, size: int) -> tuple[TextFil
         head = stream.read(size)
     if head.startswith(b"PAR1") and b"\0" in head[:4096]:
         raise MpcflowError(f"{text} is a Parquet file. Use read_parquet.")
-    found = replace(text, encoding=_match(_MARKS, head) or encoding or _guess_encoding(text, head))
+    named = _encoding_of(head)
+    if encoding and named not in _MARKED:
+        found = replace(text, encoding=encoding)
+    elif named in ("ascii", "utf-8-sig", None):
+        found = text
+    else:
+        found = replace(text, encoding=named)
+    if found.encoding == "cp1252" and not encoding:
+        found = found.noting(GUESSED)
     start = head[:_STEP].decode(found.encoding, "replace")
-    if start[:4096].count("\0") > 1 + len(start[:4096]) // 16:
-        raise MpcflowError(f"{text} is not text: it has NUL bytes. If it is, pass encoding=.")
     only_cr = "\r" in start and "\n" not in start
     found = replace(found, ends_lines_with_cr=only_cr or bool(re.match(r'[^\n"]*\r[^\r\n]', start)))
     if found != text or len(head) == size:
@@ -190,27 +215,18 @@ def first_text(text: TextFile, encoding: str | None, size: int) -> tuple[TextFil
     return found, head
 
 
-def _match(patterns: dict[bytes, str], data: bytes) -> str | None:
-    return next((name for pattern, name in patterns.items() if re.match(pattern, data)), None)
+def _encoding_of(head: bytes) -> str | None:
+    """What chardet makes of the lines up to the first that is not ASCII.
 
-
-def _guess_encoding(text: TextFile, head: bytes) -> str:
-    """UTF-8, or else Windows-1252 if the other bytes lie alone, as accents do in Latin script."""
-    try:
-        codecs.utf_8_decode(head)
-    except UnicodeDecodeError as error:
-        near = head[error.start : error.start + _STEP]
-        if head[: error.start].isascii() and not re.search(rb"[\x80-\xff]{4}", near):
-            runs = re.findall(rb"[\x80-\xff]+", near)
-            if sum(map(len, runs)) < 2 * len(runs):
-                return "cp1252"
-        raise not_utf8(text, error.start) from None
-    return "utf-8"
-
-
-def not_utf8(text: TextFile, offset: int) -> MpcflowError:
-    return text.error(
-        offset,
-        'this is not UTF-8. Pass the file\'s encoding to read_csv, such as encoding="cp1252", '
-        "or save it as UTF-8.",
+    Shown more, it would take UTF-8 with one damaged byte for Windows-1252.
+    """
+    lines = None if head.isascii() else re.match(rb"[\0-\x7f]*+[^\n]*+", head)
+    sample = head[: lines.end() // 4 * 4 + 4 if lines else 4096].translate(_NO_CONTROLS)
+    found = chardet.detect(
+        sample,
+        max_bytes=len(sample) + 1,
+        include_encodings=_ENCODINGS,
+        no_match_encoding=None,
+        compat_names=False,
     )
+    return found["encoding"]

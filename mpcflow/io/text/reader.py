@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,8 @@ from itertools import groupby, pairwise
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.reader import Conditions, Reader, Sample, Scan
+from mpcflow.core.errors import MpcflowError
+from mpcflow.core.reader import Conditions, LeftOut, Reader, Sample, Scan, Tallied
 from mpcflow.core.tables import concat, project, take, windows
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, bounds, by_server, deal, overlapping, spread
@@ -55,8 +57,25 @@ class _Columns:
         return self.complete(member, self.decode(block, self.stored))
 
     def complete(self, member: _Member, table: pa.Table) -> pa.Table:
-        table = hive.with_constants(table, member.constants, self.schema.names)
-        return table.select(self.schema.names)
+        columns = [_column(member, table, field) for field in self.schema]
+        return pa.table(columns, self.schema) if columns else table.select([])
+
+
+def _column(member: _Member, table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    """The file's values for a column, or else its folder's."""
+    name, value = field.name, member.constants.get(field.name)
+    if name not in table.column_names or pa.types.is_null(table[name].type):
+        return pa.repeat(value if value is not None else pa.scalar(None), len(table))
+    column = table[name]
+    if value is None or not value.is_valid or member.syntax.stores(name) or not column.null_count:
+        return column
+    try:
+        return column.fill_null(value.cast(pa.string()).cast(field.type))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise MpcflowError(
+            f"column {name!r} is {field.type}, but the folder of {member.syntax.text} gives it "
+            f"{str(value)!r}. Pass types={{{name!r}: 'string'}}."
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -79,13 +98,21 @@ class TextReader(Reader):
     """Text files as one table. `tables` are the rows of the survey's blocks, under `schema`."""
 
     def __init__(
-        self, survey: Survey, schema: pa.Schema, decode: Decode, tables: list[pa.Table]
+        self,
+        survey: Survey,
+        schema: pa.Schema,
+        decode: Decode,
+        tables: list[pa.Table],
+        notes: Sequence[str],
     ) -> None:
         files = [syntax.text.file for syntax in survey.syntaxes]
         self.name, self._decode, self._stored = source_name(files), decode, schema.names
         constants = hive.partition_values(files)
-        added = [(n, value.type) for n, value in constants[0].items() if n not in schema.names]
-        self.schema = pa.schema([*schema, *added])
+        types = {field.name: field.type for field in schema}
+        for name, value in constants[0].items():
+            if types.get(name, pa.null()) == pa.null():
+                types[name] = value.type
+        self.schema, self.notes = pa.schema(types), notes
         *bases, self._bytes = np.cumsum([0] + [s.text.size for s in survey.syntaxes]).tolist()
         self._members = list(map(_Member, survey.syntaxes, constants, bases))
 
@@ -102,6 +129,10 @@ class TextReader(Reader):
         ]
         self._spans = [np.add(b.span, m.base) for m, b in zip(members, survey.blocks, strict=True)]
         self.rows = self._seen.num_rows if survey.complete else None
+        left_out = sum((block.left_out for block in survey.blocks), Counter[str]())
+        self.left_out = left_out if survey.complete else None
+        filled = {id(extent.member) for extent in self._extents if extent.rows}
+        self._rowless = [_Extent(m, 0, 0, 0, 0) for m in self._members if id(m) not in filled]
 
     @property
     def estimated_rows(self) -> int:
@@ -140,6 +171,8 @@ class TextReader(Reader):
         if self.rows is not None:
             cuts = bounds(self.rows, p, servers)
             extents = [self._extents[i] for i in overlapping(self._starts, cuts[0], cuts[-1])]
+            if servers.start == 0:  # opening a file shows whether it has changed
+                extents = [*self._rowless, *extents]
             return Scan(partial(_scan_rows, extents, cuts, wanted))
         share = _Share(self._bytes, p, servers)
         members = [m for m in self._members if share.touches(m.base, 0, m.syntax.text.size)]
@@ -174,16 +207,20 @@ def _counted_pieces(extents: list[_Extent], columns: _Columns) -> Iterator[Piece
 def _scan_bytes(
     members: list[_Member], share: _Share, columns: _Columns, size: int
 ) -> Iterator[pa.Table]:
-    return by_server(_slices(members, share, columns, size), len(share.servers), columns.schema)
+    left_out: LeftOut = {}
+    slices = _slices(members, share, columns, size, left_out)
+    return Tallied(by_server(slices, len(share.servers), columns.schema), left_out)
 
 
 def _slices(
-    members: list[_Member], share: _Share, columns: _Columns, size: int
+    members: list[_Member], share: _Share, columns: _Columns, size: int, left_out: LeftOut
 ) -> Iterator[tuple[int, pa.Table]]:
     servers = np.arange(share.servers.start, share.servers.stop + 1)
     for member in members:
         for block in _blocks(member, share, size):
             table, (low, high) = columns.read(member, block), block.span
+            if block.left_out:
+                left_out[member.base, block.offset] = block.left_out
             owners = share.server_at(_places(member.base + low, member.base + high, len(table)))
             for server, (start, stop) in enumerate(pairwise(np.searchsorted(owners, servers))):
                 if start < stop:

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpcflow as mf
-from tests.io.scans import parts, reader_of, whole
+from tests.io.scans import notes_of, parts, reader_of, whole
 
 PLAIN = "id,name,price\n1,Zoë,1.5\n2,Ann Lee,-2000.25\n"
 ROWS = {"id": [1, 2], "name": ["Zoë", "Ann Lee"], "price": [1.5, -2000.25]}
@@ -58,6 +58,10 @@ SAVED_AS = {
     "gzip of utf-16": gzip.compress(PLAIN.encode("utf-16")),
     "bz2": bz2.compress(PLAIN.encode()),
     "xz": lzma.compress(PLAIN.encode()),
+    "lzma": lzma.compress(PLAIN.encode(), lzma.FORMAT_ALONE),
+    "padded gzip": gzip.compress(PLAIN.encode()) + bytes(20),
+    "gzip in zip": zipped(**{"a.csv.gz": gzip.compress(PLAIN.encode())}),
+    "cp1252 with ctrl-a": PLAIN.replace(",", "\x01").encode("cp1252"),
     "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
     "zip": zipped(**{"a.csv": PLAIN, "__MACOSX/._a.csv": "\0\0\0", "README.txt": "Hello"}),
 }
@@ -187,7 +191,11 @@ def test_layouts_and_options(saved, text, options, expected):
         ("a,b\n1,2\n", {"names": ["x", "y", "z"]}, "names= has 3 names"),
         ("a,b\nkg,m\n1,2\n3,4\n", {}, "line 2: this looks like a second header"),
         ("a,b\n1,2\nTotal,2\n", {}, "line 3: this looks like a line of totals"),
-        ("a,b\n1,Привет\n".encode("cp1251"), {}, "line 2: this is not UTF-8.*encoding="),
+        ("a,b\n1,Zürich\n".encode() + b"2,caf\xe9\n", {}, "line 3: this is not UTF-8.*encoding="),
+        ("a,b\n1,Москва, Ѓ\n".encode("cp1251"), {"sep": ";"}, "line 2: this is not UTF-8"),
+        ("a,b\n1,2,\n3,4,5\n", {"header": True, "names": ["a", "b"]}, "line 2: expected 2"),
+        (PLAIN, {"on_bad_lines": "warn"}, "on_bad_lines"),
+        (PLAIN, {"keep_empty_rows": "yes"}, "keep_empty_rows must be"),
         ("a,b\n1,é\n", {"encoding": "ascii"}, "not ascii text"),
         ("", {}, "no rows and no header"),
         ('{"a": 1, "b": 2}\n', {}, "Use read_json"),
@@ -219,6 +227,85 @@ def test_a_folder_is_one_table(saved, tmp_path):
         "y": [2, 2],
     }
     assert whole(flow, columns=["y"]).num_rows == 2
+
+
+def test_every_packed_file_is_read_and_the_others_are_named(saved, tmp_path):
+    saved("n\n1\n", "a.csv")
+    saved(gzip.compress(b"n\n2\n"), "c.csv.gzip")
+    saved(bz2.compress(b"n\n3\n"), "D.CSV.BZIP2")
+    saved(zipped(**{"x.CSV": "n\n4\n", "about.txt": "Hello"}), "e.csv.zip")
+    flow = mf.read_csv(tmp_path)
+    assert sorted(whole(flow)["n"].to_pylist()) == [1, 2, 3, 4]
+    assert "'about.txt'" in notes_of(flow)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-16-le", "utf-32"])
+def test_a_short_file_keeps_its_characters(saved, encoding):
+    for word in ("Zürich", "café", "€", "£5", "naïve", "25°C", "“q”", "ÄÖ"):
+        flow = mf.read_csv(saved(f"a,b\n1,{word}\n".encode(encoding)))
+        assert whole(flow)["b"].to_pylist() == [word]
+        assert ("Windows-1252" in notes_of(flow)) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Привет", "cp1251"), ("東京都", "shift_jis")])
+def test_a_guess_of_windows_1252_is_never_silent(saved, caplog, word, encoding):
+    path = saved(f"a,b\n1,{word}\n".encode(encoding))
+    assert whole(mf.read_csv(path, encoding=encoding))["b"].to_pylist() == [word]
+    assert not caplog.text
+    assert "pass encoding=" in notes_of(mf.read_csv(path))
+    assert "'data.csv': not UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("header", [None, True])
+@pytest.mark.parametrize("last", ["blue;green", "blue|green", "blue\tgreen", "Route 66"])
+@pytest.mark.parametrize("above", [[], ["red"], ["red", "tan"]])
+def test_rows_are_not_taken_for_a_title(saved, header, above, last):
+    flow = mf.read_csv(saved("\n".join(["tag", *above, last, ""])), header=header)
+    assert whole(flow).to_pydict() == {"tag": [*above, last]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tag\nred\nblue,green\n",
+        "tag\nred\nblue;green\ntan;pink\n",
+        "a,b\n1,2\n3,4\n\n5,6,7\n",
+        "a,b\n1,2\n3,4\n\nx,y,z\n5,6,7\n",
+    ],
+)
+def test_rows_above_wider_rows_are_refused_rather_than_dropped(saved, text):
+    with pytest.raises(mf.MpcflowError, match="sep="):
+        mf.read_csv(saved(text))
+
+
+def test_the_plan_names_the_lines_above_the_table(saved):
+    flow = mf.read_csv(saved("# made today\nPrices \x1b[31m\n\n" + PLAIN))
+    assert notes_of(flow).endswith(r"above the table: '# made today', 'Prices \x1b[31m'.")
+    assert "Prices" in str(flow.plan(p=2))
+    assert not notes_of(mf.read_csv(saved("Prices\n" + PLAIN), skip_rows=1))
+
+
+def test_a_file_that_lacks_a_partition_column_takes_its_folders_value(saved, tmp_path):
+    saved("x\n10\n", "d=1/a.csv")
+    saved("d,x\n2,20\n,30\n", "d=2/a.csv")
+    assert whole(mf.read_csv(tmp_path)).to_pydict() == {"x": [10, 20, 30], "d": [1, 2, None]}
+    saved("x\n40\n", "d=new/a.csv")
+    with pytest.raises(mf.MpcflowError, match=r"gives it 'new'.*types="):
+        mf.read_csv(tmp_path)
+    assert whole(mf.read_csv(tmp_path, types={"d": str}))["d"].to_pylist() == [
+        "1",
+        "2",
+        None,
+        "new",
+    ]
+
+
+@pytest.mark.parametrize("rows", [2, 4000])
+def test_an_empty_column_does_not_decide_the_type(saved, large, tmp_path, rows):
+    for name in ("1.csv", "3.csv"):
+        saved("a,b\n" + "1,\n" * rows, name)
+    saved("a,b\n1,7\n", "2.csv")
+    assert whole(mf.read_csv(tmp_path))["b"].drop_null().to_pylist() == [7]
 
 
 def written(rows, **options):

@@ -20,14 +20,9 @@ LONG = [str(n) for n in (2**63 - 1, 2**63, -(2**63), -(2**63) - 1, 255, 256)]
     ],
 )
 def test_the_quick_look_at_integers_changes_no_reading(reading, monkeypatch):
-    columns = [
-        pa.array(texts)[1:]
-        for text in [*SHORT, *LONG, None]
-        for texts in (["x", text, "10"], ["-", "0", text])
-    ]
-    monkeypatch.setattr(csv_values, "_WORTH_COMPILING", 0)
+    columns = [pa.array([text, "10"]) for text in [*SHORT, *LONG, None]]
     passed = sum(bool(csv_values._bare_integers(column, None)) for column in columns)
-    assert 50 < passed < len(columns) / 4
+    assert 25 < passed < len(columns) / 4
     quick = [reading.convert(column) for column in columns]
     monkeypatch.setattr(csv_values, "_bare_integers", lambda texts, null: None)
     assert quick == [reading.convert(column) for column in columns]
