@@ -49,8 +49,6 @@ def sniff(options: CsvOptions, text: TextFile, head: bytes) -> CsvSyntax:
         )
     if not options.names and rows[0].cells[0].lstrip().startswith(('{"', '[{"')):
         raise MpcflowError(f"{text} looks like JSON. Use read_json, or pass names=.")
-    if options.encoding is None and "".join(rows[0].cells).count("\0") > 1:
-        raise MpcflowError(f"{text} is not text: it has NUL bytes. If it is, pass encoding=.")
     titles = _count_titles(rows, options) if options.skip_rows is None else 0
     rows = rows[titles:]
     if options.comment == "" and options.sep is None and rows[0].start > start:
@@ -59,6 +57,8 @@ def sniff(options: CsvOptions, text: TextFile, head: bytes) -> CsvSyntax:
     if options.header is None and options.skip_rows is None:
         _refuse_second_header(text, rows)
     syntax = _describe(options, text, dialect, rows, head)
+    if "\0" in "".join(syntax.names):
+        raise MpcflowError(f"{text} is not text: it has NUL bytes. If it is, pass encoding=.")
     if syntax.has_header or titles:
         start = rows[0].start
     first_row = syntax.start if syntax.has_header else start
@@ -233,7 +233,9 @@ def _refuse_second_header(text: TextFile, rows: list[_Row]) -> None:
     """A line of units, or of names under group names, would turn columns of numbers into text."""
     if len(rows) < 4 or any(map(_is_value, rows[0].cells + rows[1].cells)):
         return
-    if sum(map(_is_value, rows[2].cells)) > 1 and _has_header(rows[1:], False):
+    lone_numbers = all(len(row.cells) == 1 and _is_value(row.cells[0]) for row in rows[2:])
+    under_title = lone_numbers and rows[0].end < rows[1].start
+    if (under_title or sum(map(_is_value, rows[2].cells)) > 1) and _has_header(rows[1:], False):
         raise text.error(
             rows[1].start,
             "this looks like a second header. Pass skip_rows= to start here, or with names= to "

@@ -221,7 +221,7 @@ def _encoding_of(head: bytes) -> str | None:
     Shown more, it would take UTF-8 with one damaged byte for Windows-1252.
     """
     lines = None if head.isascii() else re.match(rb"[\0-\x7f]*+[^\n]*+", head)
-    sample = head[: lines.end() // 4 * 4 + 4 if lines else 4096].translate(_NO_CONTROLS)
+    sample = head[: max(12, lines.end() // 4 * 4 + 4 if lines else 0)].translate(_NO_CONTROLS)
     found = chardet.detect(
         sample,
         max_bytes=len(sample) + 1,

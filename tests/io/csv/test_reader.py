@@ -152,6 +152,11 @@ def test_a_type_is_detected_only_if_it_keeps_every_value(saved, texts, values):
         ('a,b\n1,"say \\"hi\\""\n', {}, {"a": [1], "b": ['say "hi"']}),
         ('a,b\n1,"C:\\"\n2,5\'10"\n', {}, {"a": [1, 2], "b": ["C:\\", "5'10\""]}),
         ('a\tb\n1\t"Al" Y\n2\t"x\n', {}, {"a": [1, 2], "b": ['"Al" Y', '"x']}),
+        (
+            ("id,s\n" + "1,Привет\n" * 9).encode("utf-16-le"),
+            {},
+            {"id": [1] * 9, "s": ["Привет"] * 9},
+        ),
         ("a,b\n1,x\0y\n", {}, {"a": [1], "b": ["x\0y"]}),
         ("a,b\n1,Привет\n".encode("cp1251"), {"encoding": "cp1251"}, {"a": [1], "b": ["Привет"]}),
         ("a;b\n1.234;2,5\n", {}, {"a": [1234], "b": [2.5]}),
@@ -194,6 +199,7 @@ def test_layouts_and_options(saved, text, options, expected):
         ("a,b\n1,Zürich\n".encode() + b"2,caf\xe9\n", {}, "line 3: this is not UTF-8.*encoding="),
         ("a,b\n1,Москва, Ѓ\n".encode("cp1251"), {"sep": ";"}, "line 2: this is not UTF-8"),
         ("a,b\n1,2,\n3,4,5\n", {"header": True, "names": ["a", "b"]}, "line 2: expected 2"),
+        ("Sales\n\nn\n1\n2\n", {}, "line 3: this looks like a second header"),
         (PLAIN, {"on_bad_lines": "warn"}, "on_bad_lines"),
         (PLAIN, {"keep_empty_rows": "yes"}, "keep_empty_rows must be"),
         ("a,b\n1,é\n", {"encoding": "ascii"}, "not ascii text"),
@@ -306,6 +312,16 @@ def test_an_empty_column_does_not_decide_the_type(saved, large, tmp_path, rows):
         saved("a,b\n" + "1,\n" * rows, name)
     saved("a,b\n1,7\n", "2.csv")
     assert whole(mf.read_csv(tmp_path))["b"].drop_null().to_pylist() == [7]
+
+
+@pytest.mark.parametrize("changed", ["1.csv", "2.csv"])
+def test_a_run_opens_every_small_file_again(saved, tmp_path, changed):
+    saved("a,b\n1,2\n", "1.csv")
+    saved("a,b\n", "2.csv")
+    flow = mf.read_csv(tmp_path)
+    saved("a,b\n10,20\n", changed)
+    with pytest.raises(mf.MpcflowError, match=f"{changed} has changed"):
+        flow.collect(p=2)
 
 
 def written(rows, **options):
