@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,16 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.analysis.footprint import require_room
 from mpcflow.analysis.memo import feeds
 from mpcflow.analysis.needs import united
 from mpcflow.analysis.reservoir import Draw, Drawn, Reservoir, Share, merged
 from mpcflow.compiler.pruning import prune
-from mpcflow.core.errors import MpcflowError
 from mpcflow.core.jit import compiled
 from mpcflow.core.kernel import Part
 from mpcflow.core.key_buffers import read_only
 from mpcflow.core.nodes import Map, Node, Shuffle, Source, rewrite, upstream
-from mpcflow.core.reader import Reader
 from mpcflow.core.routers import Router, Routes, Stay, Traits, reads, traits
 from mpcflow.core.routing import route
 from mpcflow.core.schemas import schema_of, source_bytes, traits_of
@@ -32,16 +30,10 @@ from mpcflow.runtime.session import Session, Visit
 from mpcflow.runtime.site import Site
 
 Visited = Iterator[tuple[Server, Sequence[Part]]]
-# Beside a part, a pass holds the one before it, what is computed from it, and its routes.
-_COPIES = 5
 
 
 class TooMuchWork(Exception):
     """A pass met more rows than planning may spend on it."""
-
-
-class TooLargeToRead(MpcflowError):
-    """A pass would need more memory than a worker has."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +99,7 @@ class Scanner:
         nodes = list(pruned.values())
         behind = upstream(nodes, feeds)
         sources = [node for node in behind if isinstance(node, Source)]
-        self._require_room(sources)
+        require_room(behind, self.p, self._executor.resources)
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
         if servers is not None:
             nodes = rewrite(nodes, partial(_only_to, servers, self.p))
@@ -120,17 +112,6 @@ class Scanner:
         site = Site.of(self._executor, self.p, self.seed, source_bytes(sources))
         return Session(site).visit([visit])[0]
 
-    def _require_room(self, sources: Sequence[Source]) -> None:
-        """A task reads a server's part of every source whole, and so does each other thread."""
-        part = sum(source_bytes([each]) * _largest_share(each.reader, self.p) for each in sources)
-        resources = self._executor.resources
-        at_once = min(self.p, math.ceil(resources.threads / resources.workers))
-        if part * at_once * _COPIES > resources.memory:
-            raise TooLargeToRead(
-                f"at p={self.p}, a server's part of the input is about {part / 1e6:,.0f} MB, too "
-                'much to read on a worker. Raise p, or use predict="metadata".'
-            )
-
     def _is_copied(self, node: Node) -> bool:
         return isinstance(node, Shuffle) and traits_of(node, self.p).to_all
 
@@ -138,11 +119,6 @@ class Scanner:
         sized = tuple(name for name in varying(schema_of(stage)) if name in read)
         places = [at[node] for node in feeds(stage)]
         return _Tally(stage.name, stage.router, traits_of(stage, self.p), stage.step, places, sized)
-
-
-def _largest_share(reader: Reader, p: int) -> float:
-    counts = reader.counts(p)
-    return 1 / p if counts is None else float(counts.max() / max(1, counts.sum()))
 
 
 def varying(schema: pa.Schema) -> list[str]:

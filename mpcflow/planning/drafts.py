@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from mpcflow.analysis.analyzer import Analyzer
+from mpcflow.analysis.footprint import TooLargeToRead
 from mpcflow.analysis.forecast import Forecast, Load
-from mpcflow.analysis.scan import Scanner, TooLargeToRead
+from mpcflow.analysis.scan import Scanner
 from mpcflow.analysis.totals import summed
 from mpcflow.compiler.lowering import Lowering, Operator
 from mpcflow.compiler.program import Outline, Program, compile_flow, without_state

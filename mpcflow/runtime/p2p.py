@@ -182,7 +182,7 @@ def rehearsal() -> tuple[dict[Any, Any], list[Any]]:
 
 def _rehearse_send(name: str, sender: int) -> Output:
     parcels = {
-        group: Parcel(Tables([_greeting(sender, group)]), np.array([[0, 1]]))
+        group: Parcel(Tables([_greeting(sender, group)]), [np.array([0, 1])])
         for group in range(_REHEARSED_GROUPS)
     }
     receipt = Receipt("")

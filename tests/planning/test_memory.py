@@ -51,7 +51,10 @@ def test_speedup_scans_only_where_there_is_room():
 
 
 def test_only_the_columns_that_a_scan_reads_count(tmp_path):
-    columns = {"k": np.zeros(1_000_000, np.int8), "v": np.zeros(1_000_000)}
+    columns = {
+        "k": np.zeros(200_000, np.int8),
+        "v": pa.repeat(pa.scalar(bytes(32), pa.binary(32)), 200_000),
+    }
     pq.write_table(pa.table(columns), tmp_path / "t.parquet", row_group_size=50_000)
     rows = mf.read_parquet(tmp_path / "t.parquet")
     assert rows.shuffle("k").plan(2).to_dict()["predicted"]["basis"] == "exact"
