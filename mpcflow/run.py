@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
+from mpcflow.core.expressions import col
 from mpcflow.core.limits import MEMORY_SHARE
 from mpcflow.core.nodes import Source
 from mpcflow.core.tables import concat, empty
@@ -130,22 +131,20 @@ class WrittenRun(Run):
         path = written.folder or written.files
         if isinstance(written.format, Parquet):
             return read_parquet(path, columns=names, storage_options=written.options)
-        if written.keys:
-            raise MpcflowError(
-                "the names of CSV folders do not keep the types of partition_by's columns. "
-                "Read the folder with read_csv, or use plan.run()."
-            )
-        return read_csv(
+        types = {f.name: pa.string() if f.type == pa.null() else f.type for f in self._schema}
+        keys = {key: col(key).cast(types.pop(key)) for key in written.keys}
+        rows = read_csv(
             path,
             header=True,
             sep=",",
             null=[],
             skip_rows=0,
             comment="",
-            types={f.name: "string" if pa.types.is_null(f.type) else f.type for f in self._schema},
+            types=types,
             keep_empty_rows=True,
             storage_options=written.options,
-        ).select(names)
+        )
+        return (rows.with_columns(**keys) if keys else rows).select(names)
 
     def to_arrow(self) -> pa.Table:
         return self.flow.collect()

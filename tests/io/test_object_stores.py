@@ -4,6 +4,9 @@ import os
 import pytest
 
 import mpcflow as mf
+from mpcflow.io.write.publishing import Folder
+from tests.io.scans import whole
+from tests.io.write.tables import write
 
 
 def test_workers_write_and_read_a_bucket(s3, bucket, cluster):
@@ -48,3 +51,35 @@ def test_text_in_a_bucket(s3, bucket, large):
     assert mf.read_json(url + "/b.json.gz", storage_options=s3).collect(p=2).num_rows == 1
     with pytest.raises(mf.MpcflowError, match=r"no file or folder s3://.*/c.csv"):
         mf.read_csv(url + "/c.csv", storage_options=s3)
+
+
+def test_modes_in_a_bucket_whose_path_looks_like_a_pattern(s3, bucket, monkeypatch):
+    fs, url = bucket
+    table, options = url + "/d[1]", {"storage_options": s3, "partition_by": "k"}
+    write({"k": [9], "n": [9]}, url + "/d1", **options)
+    run = mf.from_data({"k": [1, 2], "n": [1, 2]}).write_parquet(table, p=1, **options)
+    assert run.to_arrow()["n"].to_pylist() == [1, 2]
+    with monkeypatch.context() as killed:
+        killed.setattr(Folder, "_remove", lambda self, names: None)
+        write({"k": [1], "n": [3]}, table, mode="append", **options)
+    with pytest.raises(mf.MpcflowError, match="has not finished"):
+        mf.read_parquet(table, storage_options=s3)
+    write({"k": [1], "n": [3]}, table, mode="append", **options)
+    write({"k": [2], "n": [4]}, table, mode="overwrite_partitions", **options)
+    assert whole(mf.read_parquet(table, storage_options=s3))["n"].to_pylist() == [1, 3, 4]
+    fs.invalidate_cache()
+    assert len(fs.find(url)) == 4
+
+
+def test_no_permission_to_delete_is_refused_before_the_run(s3, bucket, monkeypatch):
+    fs, url = bucket
+
+    def denied(path):
+        raise PermissionError("Access Denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fs, "rm_file", denied)
+        failing = mf.range(3).map_partitions(lambda part: 1 / 0, schema="same")
+        with pytest.raises(mf.MpcflowError, match="no permission to delete"):
+            failing.write_parquet(url + "/t", storage_options=s3, p=1)
+    assert mf.range(3).write_parquet(url + "/t", storage_options=s3, p=1).to_arrow().num_rows == 3

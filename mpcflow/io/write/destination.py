@@ -178,7 +178,7 @@ class Destination:
         elif not self._adds:
             self._folder.move_in(moves, files)
         elif table and table.is_placeholder:
-            self._folder.move_in(moves, table.files)
+            self._folder.move_in(moves, [], rowless=table.files)
         else:
             replaces = self._mode == "overwrite_partitions"
             gone = {folder for folder, values in known.items() if replaces and values in added}

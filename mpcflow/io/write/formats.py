@@ -6,6 +6,7 @@ import base64
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -155,9 +156,12 @@ Format = Parquet | Csv
 
 def _lines(columns: list[pa.Array]) -> pa.Buffer:
     """Arrow's own CSV writer prints 1.0 as 1, which every reader would take for an integer."""
-    # Readers skip a blank line, so a lone null is quoted where that cannot mean empty text.
-    lone = len(columns) == 1 and not pa.types.is_large_string(columns[0].type)
-    fields = [_field(column).fill_null('""' if lone else "") for column in columns]
+    fields = [_field(column).fill_null("") for column in columns]
+    # Readers skip an empty row, so one of its nulls is quoted, where that cannot mean empty text.
+    typed = [i for i, column in enumerate(columns) if not pa.types.is_large_string(column.type)]
+    if typed and all(column.null_count for column in columns):
+        blank = reduce(pc.and_, (column.is_null() for column in columns))
+        fields[typed[0]] = pc.if_else(blank, '""', fields[typed[0]])
     lines = _joined(_joined(*fields, between=","), "\n")
     whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
     return pc.binary_join(whole, pa.scalar("", pa.large_string()))[0].as_buffer()

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from mpcflow.core.categories import is_ordered
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.retyping import retype
 from mpcflow.core.sizes import table_bytes
@@ -58,7 +59,7 @@ class PartWriter:
     notes_schema: bool = False
 
     def __call__(self, server: int, tables: Iterable[pa.Table]) -> list[Part]:
-        tables = (_fitted(table, self.schema) for table in tables if table.num_rows)
+        tables = (self._fitted(table) for table in tables if table.num_rows)
         if not self.keys:
             groups = _regroup(tables, GROUP_ROWS, _GROUP_BYTES)
             first = next(groups, None)
@@ -81,6 +82,20 @@ class PartWriter:
                 self.fs.rm_file(path)
             raise
         return Part(name, size, values, server, turn, footers[0] if footers else None)
+
+    def _fitted(self, table: pa.Table) -> pa.Table:
+        if table.schema.equals(self.schema):
+            return table
+        columns = []
+        for field in self.schema:
+            given = table[field.name]
+            # Plain values have no place in the order of a file's categories.
+            unplaced = is_ordered(field.type) and not is_ordered(given.type)
+            unplaced &= field.name not in self.keys and given.null_count < len(given)
+            if unplaced or (column := retype(given, field.type)) is None:
+                raise misfit(table.schema.field(field.name), field.type)
+            columns.append(column)
+        return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _new_name(self, values: Values, server: int, turn: int) -> str:
         name = f"part-{server:05}-{turn:04}-{uuid.uuid4().hex}{self.format.suffix}"
@@ -107,17 +122,6 @@ class PartWriter:
                 size = sink.tell()
                 closing_sink.close()
         return size
-
-
-def _fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    if table.schema.equals(schema):
-        return table
-    columns = []
-    for field in schema:
-        if (column := retype(table[field.name], field.type)) is None:
-            raise misfit(table.schema.field(field.name), field.type)
-        columns.append(column)
-    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def misfit(field: pa.Field, wanted: pa.DataType) -> MpcflowError:

@@ -76,6 +76,8 @@ class Folder:
 
     def swap(self, moves: Moves) -> None:
         """Make the folder hold the staged files, and nothing else."""
+        # DuckDB's ** looks into hidden folders, and might find the files twice from the parent.
+        Path(self.staging.path, UNFINISHED).write_bytes(_WARNING)
         ready = Path(self.staging.path, "ready")
         for staged, name in moves.items():
             (ready / name).parent.mkdir(parents=True, exist_ok=True)
@@ -88,8 +90,8 @@ class Folder:
         finally:
             self._settle_swap()
 
-    def move_in(self, moves: Moves, old: Sequence[str]) -> None:
-        """Add the staged files, then delete the `old`.
+    def move_in(self, moves: Moves, old: Sequence[str], rowless: Sequence[str] = ()) -> None:
+        """Add the staged files, then delete the `old`, and the `rowless` that nobody would miss.
 
         Removing the marker is the very last step, so an append that fails at any other is undone,
         and running it again adds its rows once.
@@ -113,7 +115,7 @@ class Folder:
             if old or not was_whole:
                 self._mark([*old, *markers])
             self.staging.close()
-            self._remove([*old, *markers, UNFINISHED])
+            self._remove([*old, *rowless, *markers, UNFINISHED])
         except BaseException:
             with suppress(Exception):  # the next write will try again
                 self._settle_moves()

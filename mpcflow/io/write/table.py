@@ -187,13 +187,8 @@ def _respelled(text: str | None, kind: pa.DataType) -> str | None:
 
 def _may_fit(given: pa.DataType, wanted: pa.DataType) -> bool:
     """Whether it depends on the values. Text may fit anything: an empty CSV column is text."""
-    if given == wanted or pa.types.is_null(given):
-        return True
-    ordered = [getattr(kind, "ordered", False) for kind in (given, wanted)]
-    if ordered == [False, True]:  # its values would have no place in the order
-        return False
     given, wanted = _plain(given), _plain(wanted)
-    if given in _TEXT:
+    if given in (wanted, pa.null(), *_TEXT):
         return True
     if pa.types.is_struct(given) and pa.types.is_struct(wanted):
         known = {field.name: field.type for field in wanted}

@@ -1,5 +1,6 @@
 import itertools
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -75,6 +76,7 @@ def test_a_failure_at_any_step(tmp_path, monkeypatch, mode, mounted, killed):
     monkeypatch.setattr(os.path, "ismount", lambda path: mounted and path.exists())
     write(OLD, tmp_path / "old" / "t", partition_by="k")
     old, new = rows(pa.table(OLD), "k", "n"), AFTER[mode]
+    states = set()
     for step in itertools.count():
         again, later = (tmp_path / f"{name}{step}" / "t" for name in ("again", "later"))
         shutil.copytree(tmp_path / "old", again.parent)
@@ -82,6 +84,12 @@ def test_a_failure_at_any_step(tmp_path, monkeypatch, mode, mounted, killed):
             write(NEW, again, partition_by="k", mode=mode)
         if not stopped:
             break
+        paths = (path.relative_to(again.parent).as_posix() for path in again.parent.rglob("*"))
+        marker = (again / UNFINISHED).exists() and len((again / UNFINISHED).read_bytes())
+        state = (marker, *sorted(re.sub("[0-9a-f]{12,}", "", path) for path in paths))
+        if state in states:
+            continue
+        states.add(state)
         found = list(seen(again))
         assert all(each in (old, new) for each in found)
         assert killed or len(found) == len(READERS)
@@ -95,9 +103,12 @@ def test_a_failure_at_any_step(tmp_path, monkeypatch, mode, mounted, killed):
     assert step > 8
 
 
-def test_a_killed_first_append_can_run_again(tmp_path):
+@pytest.mark.parametrize("after_no_rows", [False, True])
+def test_a_killed_first_append_can_run_again(tmp_path, after_no_rows):
     for step in itertools.count():
         folder = tmp_path / str(step) / "t"
+        if after_no_rows:
+            write(pa.table(NEW)[:0], folder)
         with stopping(step, True) as stopped:
             write(NEW, folder, p=2, mode="append")
         if not stopped:
