@@ -171,6 +171,8 @@ class Plan(View):
     def _site(self, client: Client | None) -> Site:
         executor = executor_for(self._client if client is None else client)
         most = executor.resources.most_bytes
+        for reader in {source.reader for source in self._draft.program.sources}:
+            reader.require_unchanged()
         for source in self._draft.program.sources:
             if (share := source_bytes([source]) / self.p) > 2 * most:
                 raise MpcflowError(

@@ -18,21 +18,27 @@ from mpcflow.io.dask_frames import DaskReader
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.json import json_reader
 from mpcflow.io.memory import MemoryReader, RangeReader, detached
-from mpcflow.io.parquet.reader import ParquetReader
+from mpcflow.io.parquet.folder import ParquetReader
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def read_parquet(
-    path: Paths, *, columns: Sequence[str] | None = None, storage_options: StorageOptions = None
+    path: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    types: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions = None,
 ) -> Flow:
     """Read Parquet: a file, a folder, a glob, an fsspec URL, or a list of them.
 
     Columns match by name, and are null in the files that lack them. Folders such as `year=2024`
     become columns. `columns` keeps only these; a plan reads only what it uses in any case.
+    `types` gives the type of some columns, such as `{"month": "int8"}`, whatever the files have.
     """
     names = None if columns is None else column_names(columns, "read_parquet: columns")
-    return Flow(Source(reader=ParquetReader(path, names, storage_options)))
+    declared = {} if types is None else declared_types(types)
+    return Flow(Source(reader=ParquetReader(path, names, storage_options, declared)))
 
 
 def read_csv(

@@ -94,6 +94,9 @@ class Reader(ABC):
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         """How to read the runs of `servers`. Rows that fail a condition may be left out."""
 
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Raise if the data is no longer what the source was made from. A run asks first."""
+
     def counts(self, p: int) -> np.ndarray | None:
         """The rows that each server is dealt, if that is known without a scan."""
         return None if self.rows is None else np.diff(run_starts(self.rows, p))

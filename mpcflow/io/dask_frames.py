@@ -18,13 +18,12 @@ from mpcflow.core.tables import concat, project, take
 from mpcflow.io.dealing import (
     bounds,
     checked,
-    common_schema,
     deal,
     overlapping,
     quotas,
     spread,
-    widen,
 )
+from mpcflow.io.schemas import common_schema, widen
 
 _SAMPLE_VISITS = 32
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError, require_distinct
 from mpcflow.core.reader import run_starts
-from mpcflow.core.retyping import retype
 from mpcflow.core.tables import concat, empty
 
 # Rows of a source, after the number of the first among all its rows.
@@ -98,56 +97,3 @@ def checked(schema: pa.Schema, where: object) -> pa.Schema:
         raise MpcflowError(f"{where} has no columns.")
     require_distinct(schema.names, str(where))
     return pa.schema([field.remove_metadata() for field in schema])
-
-
-def common_schema(schemas: Sequence[tuple[object, pa.Schema]]) -> pa.Schema:
-    """The columns of all the (origin, schema) pairs, by name, in types wide enough for each."""
-    fields: dict[str, tuple[object, pa.Field]] = {}
-    for origin, schema in schemas:
-        for field in schema:
-            first, known = fields.setdefault(field.name, (origin, field))
-            if known.equals(field):
-                continue
-            if (wider := _wider(known, field)) is None:
-                raise MpcflowError(
-                    f"column {field.name!r} is {known.type} in {first}, but {field.type} in "
-                    f"{origin}. Read them apart, cast the column, and use union."
-                )
-            fields[field.name] = (origin if pa.types.is_null(known.type) else first, wider)
-    everywhere = set.intersection(*(set(schema.names) for _, schema in schemas))
-    return pa.schema(
-        field if name in everywhere else field.with_nullable(True)
-        for name, (_, field) in fields.items()
-    )
-
-
-def _wider(one: pa.Field, other: pa.Field) -> pa.Field | None:
-    try:
-        schemas = [pa.schema([field.with_type(_decoded(field.type))]) for field in (one, other)]
-        wider = pa.unify_schemas(schemas, promote_options="permissive")[0]
-    except (pa.ArrowTypeError, pa.ArrowInvalid):
-        return None
-    return wider.with_type(one.type) if one.type == other.type else wider
-
-
-def _decoded(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(kind):
-        return kind.value_type
-    return pa.string() if kind == pa.string_view() else kind
-
-
-def widen(table: pa.Table, schema: pa.Schema, origin: object) -> pa.Table:
-    """`table` under a common `schema`. The columns that it lacks are null."""
-    if table.schema.equals(schema):
-        return table.replace_schema_metadata()
-    present, columns = set(table.column_names), []
-    for field in schema:
-        column = table[field.name] if field.name in present else pa.nulls(table.num_rows)
-        if (fitted := retype(column, field.type)) is None:
-            raise MpcflowError(
-                f"column {field.name!r} is {column.type} in {origin}, with values that "
-                f"{field.type}, its type elsewhere, cannot hold exactly. "
-                "Read the parts apart, cast the column, and use union."
-            )
-        columns.append(fitted)
-    return pa.Table.from_arrays(columns, schema=schema)

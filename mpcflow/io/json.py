@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.dealing import common_schema
 from mpcflow.io.files import StorageOptions
+from mpcflow.io.schemas import common_schema
 from mpcflow.io.text.blocks import BOM, Block, Syntax, open_texts, surveys
 from mpcflow.io.text.files import Stream, TextFile
 from mpcflow.io.text.reader import TextReader

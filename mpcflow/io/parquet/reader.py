@@ -1,35 +1,24 @@
-"""Reading Parquet files. Footers give the row counts, so each task reads just its row groups."""
+"""Parquet files as a source. Their row counts are known, so each task reads just its row groups."""
 
 from __future__ import annotations
 
-import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from dask.system import CPU_COUNT
-from toolz import partition_all
 
-from mpcflow.core.errors import require_columns
 from mpcflow.core.reader import Conditions, Reader, Sample, Scan
 from mpcflow.core.sizes import fixed_width
 from mpcflow.core.tables import compact, concat, project, take
-from mpcflow.io import hive
-from mpcflow.io.dealing import (
-    bounds,
-    common_schema,
-    deal,
-    overlapping,
-    quotas,
-    spread,
-)
-from mpcflow.io.files import File, StorageOptions, for_each, list_files, source_name
-from mpcflow.io.parquet.groups import Stretch, pieces, plain_bytes, read_footer
-from mpcflow.io.parquet.skipping import Test, usable_tests
+from mpcflow.io.dealing import bounds, deal, overlapping, quotas, spread
+from mpcflow.io.files import File, for_each
+from mpcflow.io.hive import Constants
+from mpcflow.io.parquet.decoding import Columns, Member, Stretch, pieces
+from mpcflow.io.parquet.footer import Footer, read_footer
+from mpcflow.io.parquet.skipping import Test, may_pass, passing_groups, tests_of
 
 # A row group can only be read from its start, and each visit decodes a page of every column.
 _LEAST_VISITS, _MOST_VISITS, _ROWS_A_VISIT = 4, 16, 2048
@@ -37,145 +26,130 @@ _SAMPLE_THREADS = 4
 _READ_PER_SAMPLED = 4
 
 
-class ParquetReader(Reader):
-    """Parquet files as one table: their columns by name, then their partition columns."""
+class ParquetFiles(Reader):
+    """`files` of so many `rows` each, as one table. Footers that are not given are read if needed.
+
+    A file's `constants` are the values of the columns that it does not store.
+    """
 
     rows: int
 
-    def __init__(self, path: Any, columns: Sequence[str] | None, options: StorageOptions) -> None:
-        listing = list_files(path, options, _data_files)
-        self._files, self.notes = listing.files, listing.notes
-        self.name = source_name(self._files)
-        self._footers = for_each(read_footer, self._files)
-        written = _written_schema(self._footers[0].metadata)
-        stored = {name for footer in self._footers for name in footer.schema.names}
-        self._constants = hive.partition_values(self._files, written)
-        self._constants = [{n: v for n, v in c.items() if n not in stored} for c in self._constants]
-        self.schema = self._find_schema(columns, written)
-        self._groups = [
-            (i, group)
-            for i, footer in enumerate(self._footers)
-            for group in range(footer.metadata.num_row_groups)
-        ]
-        sizes = [self._footers[i].metadata.row_group(group).num_rows for i, group in self._groups]
-        self._starts = np.cumsum([0, *sizes])
+    def __init__(
+        self,
+        files: Sequence[File],
+        rows: Sequence[int],
+        constants: Sequence[Constants],
+        schema: pa.Schema,
+        declared: Collection[str],
+        footers: Mapping[File, Footer],
+    ) -> None:
+        self.schema, self._declared, self._footers = schema, declared, dict(footers)
+        self._starts = np.cumsum([0, *rows])
+        self._members = list(map(Member, files, constants, self._starts.tolist(), rows))
         self.rows = int(self._starts[-1])
-
-    def _find_schema(self, columns: Sequence[str] | None, written: pa.Schema | None) -> pa.Schema:
-        schemas = [(f, footer.schema) for f, footer in zip(self._files, self._footers, strict=True)]
-        partitions = {name: value.type for name, value in self._constants[0].items()}
-        if columns is not None:  # so that a clash in a column that is left out does no harm
-            fields = {field.name: field.type for _, schema in schemas for field in schema}
-            require_columns(pa.schema(fields | partitions), columns, "read_parquet")
-            schemas = [(f, pa.schema([x for x in s if x.name in columns])) for f, s in schemas]
-        schema = pa.schema([*common_schema(schemas), *partitions.items()])
-        if written is not None:
-            for name in partitions.keys() & set(written.names):
-                if not pa.types.is_null(written.field(name).type):
-                    field = written.field(name).with_nullable(True)
-                    schema = schema.set(schema.get_field_index(name), field)
-            if columns is None and set(written.names) == set(schema.names):
-                columns = written.names
-        return project(schema, columns or schema.names)
+        self._passing: tuple[Conditions, Mapping[int, Collection[int]]] | None = None
 
     def column_bytes(self, column: str) -> float:
         width = fixed_width(self.schema.field(column).type)
         if width is not None:
             return width
-        if column in self._constants[0]:
-            return 4 + len(str(self._constants[0][column]))
         stored, rows = 0.0, 0
-        for block in spread(len(self._groups), 256, 0):
-            i, index = self._groups[block]
-            group, leaves = self._footers[i].metadata.row_group(index), self._footers[i].leaves
-            stored += sum(plain_bytes(group.column(leaf)) for leaf in leaves.get(column, ()))
-            rows += group.num_rows
+        for member in (self._members[i] for i in spread(len(self._members), 256, 0)):
+            stored += self._stored_bytes(member, column)
+            rows += member.rows
         return max(4, stored / max(1, rows))
 
+    def _stored_bytes(self, member: Member, column: str) -> float:
+        if column in member.constants:
+            return member.rows * (4 + len(str(member.constants[column])))
+        (footer,) = self._footers_of([member])
+        groups = spread(footer.metadata.num_row_groups, max(1, 256 // len(self._members)), 0)
+        stored = sum(footer.plain_bytes(group, column) for group in groups)
+        return stored * member.rows / max(1, np.diff(footer.starts)[groups].sum())
+
     def head(self, rows: int) -> pa.Table:
-        stretches = [self._stretch(b, rows, here=True) for b in overlapping(self._starts, 0, rows)]
-        return next(deal(pieces(stretches, self.schema), [0, rows], self.schema))
+        stretches = [self._here(i, 0, rows) for i in overlapping(self._starts, 0, rows)]
+        return next(_scan(stretches, [0, rows], self._columns(self.schema.names)))
 
     def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
-        schema = project(self.schema, columns)
+        starts, wanted, rng = self._blocks, self._columns(columns), np.random.default_rng(seed)
         visits = min(max(rows // _ROWS_A_VISIT, _LEAST_VISITS), _MOST_VISITS)
         # Small row groups are cheap to visit, and it takes more of them to give the rows.
-        visits = max(visits, 2 * rows * len(self._groups) // max(1, self.rows))
-        shares = quotas(self._starts, rows, visits, seed)
-        stretches = [
-            self._stretch(block, int(self._starts[block]) + share * _READ_PER_SAMPLED, here=True)
-            for block, share in shares.items()
-        ]
-        rng = np.random.default_rng(seed)
-        chosen = [
-            spread(stretch.rows, share, rng)
-            for stretch, share in zip(stretches, shares.values(), strict=True)
-        ]
-        visited = list(zip(stretches, chosen, strict=True))
+        visits = max(visits, 2 * rows * (len(starts) - 1) // max(1, self.rows))
+        stretches, chosen = [], []
+        for block, share in quotas(starts, rows, visits, seed).items():
+            start, end = starts[block : block + 2].tolist()
+            stop = min(end, start + share * _READ_PER_SAMPLED)
+            stretches.append(
+                self._here(int(self._starts.searchsorted(start, "right")) - 1, start, stop)
+            )
+            chosen.append(spread(stop - start, share, rng))
         threads = _SAMPLE_THREADS
-        if self._files[0].local:  # numbers decode so fast that threads would only wait for Python
-            threads = 1 if all(map(fixed_width, schema.types)) else min(threads, CPU_COUNT)
-        lots = partition_all(max(1, -(-len(visited) // threads)), visited)
+        if all(stretch.member.file.local for stretch in stretches):
+            # Numbers decode so fast that threads would only wait for Python.
+            threads = 1 if all(map(fixed_width, wanted.schema.types)) else min(threads, CPU_COUNT)
         with ThreadPoolExecutor(threads) as pool:
-            tables = list(pool.map(partial(_pick, schema), lots))
-        places = np.concatenate([[], *(stretch.start + among for stretch, among in visited)])
-        rows_read = sum(stretch.rows for stretch in stretches)
-        return Sample(compact(concat(tables, schema)), places / max(1, self.rows), rows_read)
+            tables = list(pool.map(partial(_pick, wanted), stretches, chosen))
+        places = np.concatenate([[], *map(np.add, (each.start for each in stretches), chosen)])
+        rows_read = sum(stretch.stop - stretch.start for stretch in stretches)
+        return Sample(compact(concat(tables, wanted.schema)), places / max(1, self.rows), rows_read)
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        """The rows at which a sample may start to read, and the end."""
+        footers = zip(self._members, self._footers_of(self._members), strict=True)
+        return np.concatenate([[0], *(member.base + each.starts[1:] for member, each in footers)])
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         cuts = bounds(self.rows, p, servers)
-        stretches = self._stretches(cuts, conditions)
-        return Scan(partial(_scan, stretches, cuts, project(self.schema, columns)))
-
-    def _stretches(self, cuts: Sequence[int], conditions: Conditions) -> list[Stretch]:
-        tests = usable_tests(conditions, self.schema)
-        return [
-            self._stretch(block, cuts[-1])
-            for block in overlapping(self._starts, cuts[0], cuts[-1])
-            if not any(self._rules_out(test, block) for test in tests)
+        passing = self._passing_groups(conditions) if conditions else None
+        stretches = [
+            Stretch(self._members[i], cuts[0], cuts[-1], None if passing is None else passing[i])
+            for i in overlapping(self._starts, cuts[0], cuts[-1])
+            if passing is None or passing.get(i)
         ]
+        return Scan(partial(_scan, stretches, cuts, self._columns(columns)))
 
-    def _stretch(self, block: int, stop: int, *, here: bool = False) -> Stretch:
-        i, group = self._groups[block]
-        start, end = self._starts[block : block + 2].tolist()
-        file_rows, rows = self._footers[i].metadata.num_rows, min(end, stop) - start
-        footer = self._footers[i] if here else None
-        return Stretch(self._files[i], self._constants[i], file_rows, group, start, rows, footer)
+    def _passing_groups(self, conditions: Conditions) -> Mapping[int, Collection[int]]:
+        """The row groups of each file that may have rows which pass. Every task asks the same."""
+        known = self._passing
+        if known is None or known[0] is not conditions:
+            tests = tests_of(conditions, self.schema)
+            kept = np.ones(len(self._members), bool)
+            for test in tests:
+                kept &= self._files_may_pass(test)
+            files, groups = np.flatnonzero(kept).tolist(), {}
+            for i, footer in zip(
+                files, self._footers_of([self._members[i] for i in files]), strict=True
+            ):
+                has = footer.fields.keys() | self._members[i].constants.keys()
+                if all(name in has for name, _, _ in tests):  # else it is null in every row
+                    groups[i] = frozenset(passing_groups(footer, tests))
+            known = self._passing = conditions, groups
+        return known[1]
 
-    def _rules_out(self, test: Test, block: int) -> bool:
-        i, index = self._groups[block]
-        if test.column in self._constants[i]:
-            return test.rules_out_value(self._constants[i][test.column])
-        leaves, group = self._footers[i].leaves, self._footers[i].metadata.row_group(index)
-        if len(leaves.get(test.column, ())) != 1:
-            return test.column not in leaves
-        return test.rules_out(group.column(leaves[test.column][0]).statistics, group.num_rows)
+    def _files_may_pass(self, test: Test) -> np.ndarray:
+        name, kept = test[0], np.ones(len(self._members), bool)
+        if having := [i for i, member in enumerate(self._members) if name in member.constants]:
+            kept[having] = may_pass(test, [self._members[i].constants[name] for i in having])
+        return kept
 
+    def _footers_of(self, members: Sequence[Member]) -> list[Footer]:
+        unread = [member.file for member in members if member.file not in self._footers]
+        self._footers.update(zip(unread, for_each(read_footer, unread), strict=True))
+        return [self._footers[member.file] for member in members]
 
-def _data_files(files: list[File]) -> list[File]:
-    """Hive and Impala give their files no suffix, so the first bytes count too."""
+    def _here(self, i: int, start: int, stop: int) -> Stretch:
+        member = self._members[i]
+        return Stretch(member, start, stop, footer=self._footers.get(member.file))
 
-    def is_data(file: File) -> bool:
-        if file.path.lower().endswith((".parquet", ".parq", ".pq")):
-            return True
-        with file.open() as source:
-            return source.read(4) == b"PAR1"
-
-    return [file for file, data in zip(files, for_each(is_data, files), strict=True) if data]
-
-
-def _written_schema(metadata: pq.FileMetaData) -> pa.Schema | None:
-    stored = (metadata.metadata or {}).get(hive.SCHEMA_KEY)
-    return stored and pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
-
-
-def _pick(schema: pa.Schema, visits: Sequence[tuple[Stretch, np.ndarray]]) -> pa.Table:
-    """The chosen rows of each stretch."""
-    stretches, chosen = zip(*visits, strict=True)
-    tables = [table for _, table in pieces(stretches, schema)]
-    starts = np.cumsum([0, *(stretch.rows for stretch in stretches[:-1])])
-    return take(concat(tables, schema), np.concatenate(list(map(np.add, starts, chosen))))
+    def _columns(self, names: Sequence[str]) -> Columns:
+        return Columns(project(self.schema, names), self._declared)
 
 
-def _scan(stretches: list[Stretch], cuts: list[int], schema: pa.Schema) -> Iterator[pa.Table]:
-    return deal(pieces(stretches, schema), cuts, schema)
+def _pick(columns: Columns, stretch: Stretch, chosen: np.ndarray) -> pa.Table:
+    return take(concat([table for _, table in pieces([stretch], columns)], columns.schema), chosen)
+
+
+def _scan(stretches: list[Stretch], cuts: list[int], columns: Columns) -> Iterator[pa.Table]:
+    return deal(pieces(stretches, columns), cuts, columns.schema)

@@ -1,80 +1,105 @@
-"""Telling from a row group's statistics that none of its rows meets a filter's conditions."""
+"""Telling from partition values and statistics that no row of a file or row group can pass.
+
+Arrow's dataset filters judge. They are asked only where they compare as mpcflow's filters do.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import reduce
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
 
+from mpcflow.core.expressions_types import plain
 from mpcflow.core.reader import Conditions
 from mpcflow.core.retyping import retype
+from mpcflow.io.parquet.footer import Footer
 
-_BELOW = {"<": operator.lt, "<=": operator.le}
-_ABOVE = {">": operator.gt, ">=": operator.ge}
-# What it raises to compare, or to give Python, values that Arrow and Parquet see differently.
-_INCOMPARABLE = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
+_COMPARISONS = {
+    "==": operator.eq,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+# Values keep their order and equality from one type of such a family to another.
+_FAMILIES = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp)
+_TEXT = {pa.string(), pa.large_string()}
 
-
-@dataclass(frozen=True)
-class Test:
-    """A condition whose values are of its column's own type."""
-
-    column: str
-    comparison: str
-    values: Sequence[Any]
-
-    def rules_out_value(self, value: pa.Scalar) -> bool:
-        """Whether rows that all have this value fail."""
-        try:
-            return not value.is_valid or self._outside(value.as_py(), value.as_py())
-        except _INCOMPARABLE:
-            return False
-
-    def rules_out(self, statistics: pq.Statistics | None, rows: int) -> bool:
-        """Whether all `rows` rows with these statistics fail."""
-        if statistics is None:
-            return False
-        if statistics.has_null_count and statistics.null_count == rows:
-            return True
-        try:
-            return statistics.has_min_max and self._outside(statistics.min, statistics.max)
-        except _INCOMPARABLE:
-            return False
-
-    def _outside(self, least: Any, most: Any) -> bool:
-        if least != least or most != most:
-            return False
-        if self.comparison in _BELOW:
-            return not _BELOW[self.comparison](least, self.values[0])
-        if self.comparison in _ABOVE:
-            return not _ABOVE[self.comparison](most, self.values[0])
-        return not any(least <= value <= most for value in self.values)
+# A condition, with its values in its column's type.
+Test = tuple[str, str, pa.Array]
 
 
-def usable_tests(conditions: Conditions, schema: pa.Schema) -> list[Test]:
-    """The conditions that statistics can settle."""
+def tests_of(conditions: Conditions, schema: pa.Schema) -> list[Test]:
+    """The conditions that Arrow settles as a filter on `schema` would."""
     tests = []
-    for column, comparison, value in conditions:
-        kind = schema.field(column).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-        # NaN is above every number, and statistics leave it out.
-        if pa.types.is_nested(kind) or (pa.types.is_floating(kind) and comparison in _ABOVE):
+    for name, comparison, value in conditions:
+        kind, ordering = schema.field(name).type, comparison not in ("==", "in")
+        if ordering and getattr(kind, "ordered", False):  # statistics know no category's order
             continue
-        values = _as_type(value if comparison == "in" else [value], kind)
-        if values is not None and all(each is not None and each == each for each in values):
-            tests.append(Test(column, comparison, values))
+        values = _as_type(value if comparison == "in" else [value], plain(kind))
+        if values is None or values.null_count or pa.types.is_nested(values.type):
+            continue
+        if pa.types.is_floating(values.type):
+            # NaN is above every number, and statistics leave it out. 0.0 equals -0.0.
+            if ">" in comparison or pc.any(pc.is_nan(values)).as_py():
+                continue
+            values = pa.concat_arrays([values, pc.negate(values.filter(pc.equal(values, 0)))])
+        tests.append((name, comparison, values))
     return tests
 
 
-def _as_type(values: Any, kind: pa.DataType) -> list[Any] | None:
-    try:
-        if any(getattr(value, "nanosecond", 0) for value in values):  # Arrow would cut them off
-            return None
-        exact = retype(pa.array(values), kind)
-        return None if exact is None else exact.to_pylist()
-    except _INCOMPARABLE:
-        return None
+def _as_type(values: object, kind: pa.DataType) -> pa.Array | None:
+    with suppress(pa.ArrowException, ArithmeticError, TypeError, ValueError):
+        given = values if isinstance(values, pa.Array) else pa.array(values)
+        if (fitted := retype(given, kind)) is not None:
+            return fitted.combine_chunks()
+    return None
+
+
+def may_pass(test: Test, values: Sequence[pa.Scalar]) -> np.ndarray:
+    """For each partition value, whether its rows may pass."""
+    name, _, wanted = test
+    column = _as_type(pa.array(values), wanted.type)
+    if column is not None:
+        with suppress(pa.ArrowException):
+            kept = pa.table([column, np.arange(len(values))], [name, name + "_"]).filter(
+                _filter(test)
+            )
+            return np.isin(np.arange(len(values)), kept[1])
+    return np.ones(len(values), bool)
+
+
+def passing_groups(footer: Footer, tests: Sequence[Test]) -> list[int]:
+    """The row groups whose statistics leave room for a row that passes."""
+    if filters := list(map(_filter, _for_file(tests, footer))):
+        from pyarrow.dataset import ParquetFileFormat  # which imports pandas, if it is there
+
+        footer.metadata.write_metadata_file(alone := pa.BufferOutputStream())
+        with suppress(pa.ArrowException):
+            fragment = ParquetFileFormat().make_fragment(alone.getvalue())
+            return [
+                group.id for group in fragment.subset(reduce(operator.and_, filters)).row_groups
+            ]
+    return list(range(footer.metadata.num_row_groups))
+
+
+def _for_file(tests: Sequence[Test], footer: Footer) -> Iterator[Test]:
+    """The tests in the file's own types, where those compare as the source's do."""
+    for name, comparison, values in tests:
+        if name in footer.leaves and name not in footer.int96:
+            kinds = {values.type, stored := plain(footer.stored.field(name).type)}
+            alike = len(kinds) == 1 or kinds == _TEXT or any(all(map(f, kinds)) for f in _FAMILIES)
+            if alike and (own := _as_type(values, stored)) is not None:
+                yield name, comparison, own
+
+
+def _filter(test: Test) -> pc.Expression:
+    name, comparison, values = test
+    if comparison == "in":
+        return pc.field(name).isin(values)
+    return _COMPARISONS[comparison](pc.field(name), values[0])

@@ -4,21 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import mpcflow as mf
 from tests.io.scans import parts, reader_of, whole
-
-
-@pytest.fixture
-def stored(tmp_path):
-    def store(columns, name="data.parquet", **options):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table(columns), tmp_path / name, **options)
-        return tmp_path / name
-
-    return store
 
 
 @pytest.mark.parametrize("p", [1, 7, 300])
