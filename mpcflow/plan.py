@@ -33,6 +33,7 @@ from mpcflow.planning.budgeting import (
 )
 from mpcflow.planning.drafts import Draft, Planner, loads_by_round
 from mpcflow.planning.notes import figure_notes, plan_notes
+from mpcflow.report.sentences import implied_notes
 from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.run import KeptRun, Run, WrittenRun
@@ -212,7 +213,8 @@ class Plan(View):
     def _figures(self, ledger: Ledger | None) -> Json:
         found = figures(self._draft.program, self._draft.forecast, self.p, ledger)
         notes = [*plan_notes(self._draft), *figure_notes(found)]
-        return copy.deepcopy(self._heading) | found | {"notes": notes}
+        whole = copy.deepcopy(self._heading) | found
+        return whole | {"notes": [*notes, *implied_notes(whole)]}
 
 
 def make_plan(

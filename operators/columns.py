@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mpcflow.core.algorithm import Setting, expand
 from mpcflow.core.behaviour import Behaviour, Concatenates, Filters, RowWise
+from mpcflow.core.categories import common_ordered
 from mpcflow.core.errors import MpcflowError, column_names, require_columns, require_distinct
 from mpcflow.core.expressions import Expr, lit
 from mpcflow.core.expressions_conditions import conditions_of
@@ -129,6 +130,8 @@ def _lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     a, b = merge_types(a, b), merge_types(b, a)
     if a == b:
         return a
+    if ordered := common_ordered(a, b):
+        return ordered
     a, b = plain(a), plain(b)
     kind = common_type(a, b)
     if kind is None or pa.types.is_date(a) != pa.types.is_date(b):

@@ -166,3 +166,11 @@ def test_an_unknown_option_names_the_call_and_its_options(tmp_path, call):
 def test_columns_come_in_a_list_or_as_arguments(verb):
     flow = mf.from_data({"a": [1, 2, 2, 2], "b": [5, 4, 3, 4], "c": [0, 1, 2, 3]})
     assert verb(flow, "a", "b").collect(p=2) == verb(flow, ["a", "b"]).collect(p=2)
+
+
+def test_every_note_of_the_text_is_in_the_json_and_is_shown_once():
+    flow = mf.range(9).map_partitions(lambda part: part).shuffle("id")
+    plan = flow.plan(2, predict="metadata")
+    (note,) = plan.to_dict()["notes"]
+    assert note.startswith("No prediction for shuffle")
+    assert repr(plan).count(note) == 1

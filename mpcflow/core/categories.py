@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import graphlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import pairwise
 
@@ -100,6 +101,19 @@ def encoded(values: pa.Array, ordered: bool) -> pa.DictionaryArray:
     entries = pc.unique(buffers.decoded(values)).drop_null().sort()
     indices = pc.index_in(buffers.decoded(values), entries)
     return pa.DictionaryArray.from_arrays(indices, entries.cast(values.type), ordered=True)
+
+
+def with_order_of(table: pa.Table, model: pa.Table) -> pa.Table:
+    """`table`, its ordered columns given the categories that `model` has there, if those do."""
+    for i, field in enumerate(table.schema):
+        known = field.name in model.column_names and model[field.name].type == field.type
+        if known and is_ordered(field.type) and model.num_rows:
+            with suppress(NoOrder, pa.ArrowInvalid):
+                entries = _coded(model[field.name].chunks, ordered=True)[0]
+                places = _places(table[i], entries).chunk(0)
+                column = pa.DictionaryArray.from_arrays(places, entries, ordered=True)
+                table = table.set_column(i, field, column.cast(field.type))
+    return table
 
 
 def ranks(columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray]:

@@ -11,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.core.arrays import from_values, hinted, to_numpy
+from mpcflow.core.categories import NoOrder, unified
 from mpcflow.core.errors import MpcflowError, require_distinct
+from mpcflow.core.nested_types import with_known_zones
 from mpcflow.core.retyping import retype
 from mpcflow.core.type_names import as_type
 
@@ -39,13 +41,18 @@ def as_schema(schema: pa.Schema | Mapping[str, Any]) -> pa.Schema:
 
 def from_arrow(table: pa.Table, format: str) -> Any:
     """`table` in one of `FORMATS`."""
+    if format == "arrow":
+        return table
+    for i, field in enumerate(table.schema):
+        if (known := with_known_zones(field.type)) != field.type:
+            table = table.set_column(i, field.with_type(known), table[i].cast(known))
     if format == "pandas":
         return _to_pandas(table)
     if format == "polars":
         return _optional("polars").from_arrow(table, rechunk=False)
     if format == "numpy":
         return {name: to_numpy(table[name]) for name in table.column_names}
-    return table.to_pylist() if format == "rows" else table
+    return table.to_pylist()
 
 
 def to_arrow(value: Any, *, like: pa.Schema | None = None) -> pa.Table:
@@ -151,10 +158,17 @@ def _to_series(pandas: ModuleType, column: pa.ChunkedArray) -> Any:
         return column.to_pandas().array.copy()
     if pa.types.is_dictionary(kind):
         try:
-            return column.to_pandas().array.copy()
-        except (ValueError, pa.ArrowException):  # categories must be distinct, and not null
+            return _to_categorical(pandas, column)
+        except (NoOrder, TypeError, ValueError):  # categories must be distinct, flat and not null
             pass
     return arrays.ArrowExtensionArray(column)
+
+
+def _to_categorical(pandas: ModuleType, column: pa.ChunkedArray) -> Any:
+    whole = unified(column).combine_chunks()
+    categories = pandas.Index(whole.dictionary.to_pandas())
+    codes = whole.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    return pandas.Categorical.from_codes(codes, categories, ordered=whole.type.ordered)
 
 
 def _from_pandas(frame: Any, hints: Hints) -> pa.Table:

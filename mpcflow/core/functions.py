@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from mpcflow.core.categories import with_order_of
 from mpcflow.core.errors import MpcflowError, require_choice, require_distinct
 from mpcflow.core.formats import FORMATS, NotATable, as_schema, from_arrow, to_arrow
 from mpcflow.core.kernel import Kernel, Part
@@ -97,7 +98,10 @@ class Function(Kernel):
         options = {"server": server} if self.takes_server else {}
         # A generator's code runs only as its rows are read.
         table = contained(lambda: _as_table(self._function(*arguments, **options), schema))
-        return table if table is not None and table.num_columns else None
+        if table is None or not table.num_columns:
+            return None
+        # These formats hand over a category's values, and not their order.
+        return with_order_of(table, tables[0]) if self._format in ("numpy", "rows") else table
 
     def _common_schema(self, results: list[pa.Table]) -> pa.Schema:
         if not results:

@@ -15,7 +15,6 @@ import pyarrow as pa
 from mpcflow.core import key_buffers as buffers
 from mpcflow.core.jit import compiled
 from mpcflow.core.key_buffers import read_only
-from mpcflow.core.unaligned import load
 
 _NULL = np.uint64(0x6A09E667F3BCC908)
 _FRACTION = np.uint64(0xBB67AE8584CAA73B)
@@ -167,11 +166,20 @@ def _byte_words(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
         at, end = u(ends[row]), u(ends[row + 1])
         word = (end - at + u(1)) * u(0xD1342543DE82EF95)
         while end - at > u(8):
-            word, at = _mix(word ^ load(data, at)), at + u(8)
+            word, at = _mix(word ^ _load(data, at)), at + u(8)
         if at < end and at + u(8) <= u(len(data)):
-            word ^= load(data, at) & ~u(0) >> u(64) - u(8) * (end - at)
+            word ^= _load(data, at) & ~u(0) >> u(64) - u(8) * (end - at)
         else:  # never read past the buffer's end
             for byte in range(at, end):
                 word ^= u(data[byte]) << u(8) * (byte - at)
         words[row] = word
     return words
+
+
+@compiled
+def _load(data: np.ndarray, at: np.uint64) -> np.uint64:
+    """Eight bytes as one word, wherever they lie. The compiler makes one instruction of it."""
+    word = np.uint64(0)
+    for i in range(8):
+        word |= np.uint64(data[at + np.uint64(i)]) << np.uint64(8 * i)
+    return word

@@ -8,14 +8,15 @@ from contextlib import suppress
 from functools import cache, partial
 from itertools import dropwhile
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.files import File, hidden
+from mpcflow.io.files import File
+from mpcflow.io.listing import hidden
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL = "__HIVE_DEFAULT_PARTITION__"
 _GUESSES = {r"0|-?[1-9][0-9]*": pa.int64(), r"[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32()}
 # The key, in a Parquet footer, of the whole table's schema: folder names have no types or order.
 SCHEMA_KEY = b"mpcflow.schema"
@@ -23,18 +24,10 @@ SCHEMA_KEY = b"mpcflow.schema"
 Constants = Mapping[str, pa.Scalar]
 
 
-def can_name_folders(kind: pa.DataType) -> bool:
-    """Whether the values of this type come back unchanged from their text."""
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    families = (pa.types.is_integer, pa.types.is_date, pa.types.is_timestamp, pa.types.is_decimal)
-    others = (pa.string(), pa.large_string(), pa.string_view(), pa.float32(), pa.float64())
-    return kind in (*others, pa.bool_(), pa.null()) or any(test(kind) for test in families)
-
-
-def folder_name(column: str, text: str | None) -> str:
-    """The folder for the rows in which `column` has this value."""
-    value = _NULL if text is None else quote(text, safe="")
-    return f"{quote(column, safe='')}={'%5F' + value[1:] if text == _NULL else value}"
+def parsed(folder: str) -> tuple[str, str | None]:
+    """A folder's column and value. Arrow would take an escaped `NULL` text for null as well."""
+    name, _, value = folder.partition("=")
+    return unquote(name), None if value == NULL else unquote(value)
 
 
 def partition_names(files: Sequence[File]) -> list[str]:
@@ -66,9 +59,7 @@ def with_constants(table: pa.Table, constants: Constants, wanted: Sequence[str])
 
 
 def _texts(folders: Iterable[str]) -> dict[str, str | None]:
-    """Arrow's own parser would take a text that is spelled like Hive's null for null."""
-    pairs = (folder.split("=", 1) for folder in folders if folder.find("=") > 0)
-    return {unquote(name): None if value == _NULL else unquote(value) for name, value in pairs}
+    return dict(parsed(folder) for folder in folders if folder.find("=") > 0)
 
 
 def _texts_beside(files: Sequence[File]) -> list[dict[str, str | None]]:

@@ -113,7 +113,7 @@ def json_reader(
     path: Any, types: Mapping[str, pa.DataType], storage_options: StorageOptions
 ) -> TextReader:
     """The reader for the JSON files that `path` names."""
-    syntaxes, notes = open_texts(path, storage_options, _SUFFIXES, None, _sniff)
+    syntaxes, listing = open_texts(path, storage_options, _SUFFIXES, None, _sniff)
     for surveyed in surveys(syntaxes):
         schema = pa.schema([])
         for block in surveyed.blocks:
@@ -126,7 +126,7 @@ def json_reader(
     schema = pa.schema(kinds)
     decode = partial(_decode, schema, types)
     tables = [decode(block, schema.names) for block in surveyed.blocks]
-    return TextReader(surveyed, schema, decode, tables, notes)
+    return TextReader(surveyed, schema, decode, tables, listing)
 
 
 def _sniff(text: TextFile, head: bytes) -> _Syntax:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
 from mpcflow.core.expressions_types import is_text, plain
+from mpcflow.core.nested_types import rewritten, with_one_utc, without_views
 from mpcflow.core.retyping import retype
 
 _REMEDY = "Pass types= to the reader, or read the parts apart, cast the column, and use union."
@@ -60,21 +61,10 @@ def wider_type(kinds: Collection[pa.DataType]) -> pa.DataType | None:
 
 def _comparable(kind: pa.DataType) -> pa.DataType:
     """`kind` without the differences that Arrow holds against two types of the same values."""
-
-    def field(old: pa.Field) -> pa.Field:
-        return old.with_type(_comparable(old.type))
-
-    if pa.types.is_dictionary(kind):
-        return _comparable(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct(map(field, kind))
-    if pa.types.is_map(kind):
-        return pa.map_(field(kind.key_field), field(kind.item_field))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(field(kind.value_field))
-    if getattr(kind, "tz", None) in ("+00:00", "Etc/UTC", "Z", "GMT", "Etc/GMT", "-00:00"):
-        return pa.timestamp(kind.unit, "UTC")
-    return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(kind, kind)
+    decoded = rewritten(
+        kind, lambda leaf: leaf.value_type if pa.types.is_dictionary(leaf) else leaf
+    )
+    return with_one_utc(without_views(decoded))
 
 
 def widen(table: pa.Table, schema: pa.Schema, origin: object) -> pa.Table:

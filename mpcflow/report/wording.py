@@ -6,9 +6,9 @@ import json
 import unicodedata
 from collections.abc import Sequence
 
+from mpcflow.core.errors import safe
+
 _KEY_WIDTH = 40
-# Controls, formats (bidi among them), surrogates, and line and paragraph separators.
-_INVISIBLE = ("Cc", "Cf", "Cs", "Zl", "Zp")
 
 
 def count(n: float) -> str:
@@ -54,14 +54,6 @@ def _value_text(value: object) -> str:
     elif value is None or isinstance(value, bool):
         value = json.dumps(value)
     return clip(safe(value), _KEY_WIDTH)
-
-
-def safe(text: object) -> str:
-    """`text` with its control and bidi characters written out, so that a terminal shows them."""
-    return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE else char
-        for char in str(text)
-    )
 
 
 def width(text: str) -> int:

@@ -148,3 +148,22 @@ def test_an_order_that_is_not_known_is_an_error(p):
 def test_readers_are_told_of_equality_alone():
     schema = pa.schema({"size": category([], SIZES).type})
     assert conditions_of((size > "small") & (size == "large"), schema) == (("size", "==", "large"),)
+
+
+@pytest.mark.parametrize("p", [1, 2, 7])
+def test_the_order_survives_pandas_functions_and_unions(shirts, p):
+    frame = shirts.shuffle("id").plan(p).run().to_pandas()
+    assert list(frame["size"].cat.categories) == SIZES
+    whole = flow_of(category(IN_ORDER[::-1], SIZES))
+    for format in ("pandas", "numpy", "rows"):
+        again = whole.map_partitions(lambda part: part, format=format, schema="same")
+        assert sizes(again.sort("size"), p) == IN_ORDER
+    wider = flow_of(category(["medium"], SIZES, index=pa.int32()))
+    assert sizes(whole.union(wider).top_k(3, "size"), p) == ["large", "large", "medium"]
+
+
+def test_pandas_intervals_are_ordered_categories():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"bin": pandas.cut([5, 1, 9, 3], 3)})
+    got = mf.from_data(frame).sort("bin").plan(3).run().to_pandas()
+    assert got["bin"].tolist() == sorted(frame["bin"])

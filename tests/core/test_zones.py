@@ -83,3 +83,4 @@ def test_every_name_of_utc_is_one_zone(zone):
     assert set(apart.collect(p=3)["h"].to_pylist()) == {1}
     mixed = b.map_partitions(lambda part, server: hours(zone if server.index else "UTC"))
     assert mixed.collect(p=2).num_rows == 80
+    assert a.map_partitions(lambda rows: rows, format="rows").collect(p=2).num_rows == 40

@@ -20,6 +20,7 @@ from mpcflow.io.csv.sniffing import sniff
 from mpcflow.io.csv.syntax import CsvSyntax
 from mpcflow.io.csv.values import Reading, candidates, is_number, present, readings
 from mpcflow.io.files import StorageOptions
+from mpcflow.io.listing import Listing
 from mpcflow.io.text.blocks import Block, open_texts, surveys
 from mpcflow.io.text.reader import TextReader
 
@@ -28,7 +29,7 @@ _SUFFIXES = ("csv", "tsv", "psv", "tab", "tbl", "dat")
 
 def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) -> TextReader:
     """The reader for the CSV files that `path` names."""
-    syntaxes, notes = _syntaxes(path, options, storage_options)
+    syntaxes, listing = _syntaxes(path, options, storage_options)
     names = list(dict.fromkeys(name for syntax in syntaxes for name in syntax.names))
     as_text = pa.schema(dict.fromkeys(names, pa.string()))
     require_columns(as_text, options.types, "read_csv: types")
@@ -44,13 +45,13 @@ def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) 
     decode = partial(_decode, {name: reading for name, (reading, _) in settled.items()})
     table = pa.table({name: values for name, (_, values) in settled.items()})
     typed = [table[start:stop] for start, stop in pairwise(rows.starts)]
-    return TextReader(surveyed, table.schema, decode, typed, notes)
+    return TextReader(surveyed, table.schema, decode, typed, listing)
 
 
 def _syntaxes(
     path: Any, options: CsvOptions, storage: StorageOptions
-) -> tuple[list[CsvSyntax], list[str]]:
-    found, notes = open_texts(path, storage, _SUFFIXES, options.encoding, partial(sniff, options))
+) -> tuple[list[CsvSyntax], Listing]:
+    found, listing = open_texts(path, storage, _SUFFIXES, options.encoding, partial(sniff, options))
     syntaxes = [syntax for syntax in found if syntax.names]
     if not syntaxes:
         raise MpcflowError(
@@ -65,7 +66,7 @@ def _syntaxes(
                 f"{first.text} and {syntax.text} share no column: they have {list(first.names)} "
                 f"and {list(syntax.names)}. Read them apart; if they have no header, pass names=."
             )
-    return syntaxes, notes
+    return syntaxes, listing
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class _OpenFile:
         sizes = [sum(stop - start for start, stop in each) for each in ranges]
         lots = np.cumsum(sizes) // _BATCH_BYTES
         for lot in np.unique(lots):
-            together = np.flatnonzero(lots == lot)
+            together = np.flatnonzero(lots == lot).tolist()
             self._source.prefetch(list(chain.from_iterable(ranges[i] for i in together)))
             yield from (groups[i] for i in together)
 

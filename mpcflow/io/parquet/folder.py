@@ -11,9 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.core.errors import require_columns
+from mpcflow.core.nested_types import with_wide_index
 from mpcflow.core.tables import project
 from mpcflow.io import hive
-from mpcflow.io.files import File, StorageOptions, for_each, list_files, source_name
+from mpcflow.io.files import File, StorageOptions, for_each
+from mpcflow.io.listing import list_files, source_name
 from mpcflow.io.parquet.footer import Footer, read_footer
 from mpcflow.io.parquet.int96 import far_dates
 from mpcflow.io.parquet.reader import ParquetFiles
@@ -35,7 +37,7 @@ class ParquetReader(ParquetFiles):
         files, types = listing.files, dict(types or {})
         refuse_table_formats(files)
         self.name, self.notes = source_name(files), listing.notes
-        self.require_unchanged = listing.require_unchanged  # type: ignore[method-assign]
+        self._listing = listing
         footers = dict(zip(files, for_each(read_footer, files), strict=True))
         written = _written_schemas(footers)
         self.partitioned_by = hive.partition_names(files)
@@ -71,6 +73,9 @@ class ParquetReader(ParquetFiles):
         schema = project(pa.schema(fields.values()), columns)
         super().__init__(files, rows, constants, schema, frozenset(types), footers)
 
+    def require_unchanged(self) -> None:
+        self._listing.require_unchanged()
+
     @cached_property
     def valueless(self) -> frozenset[str]:
         """The columns that are null in every file, so that their types say nothing."""
@@ -101,14 +106,11 @@ def _stored_field(name: str, footers: Mapping[File, Footer]) -> pa.Field:
         fields |= {f: pa.field(name, micros) for f in having if name in having[f].int96}
     if wider_type({field.type for field in fields.values()}) is None:
         # A file in which the column is empty had to guess its type.
-        fields = {f: fields[f] for f in having if having[f].has_values(name)} or dict(
-            [next(iter(fields.items()))]
-        )
+        filled = [file for file in having if having[file].has_values(name)]
+        fields = {file: fields[file] for file in filled or list(having)[:1]}
     field = common_field(list(fields.items()))
-    if len(footers) > 1 and pa.types.is_dictionary(kind := field.type):
-        # Each file has a dictionary of its own, and together they may outgrow a narrow index.
-        index = max(kind.index_type, pa.int32(), key=lambda each: each.bit_width)
-        field = field.with_type(pa.dictionary(index, kind.value_type, kind.ordered))
+    if len(footers) > 1:  # together, their dictionaries may outgrow a narrow index
+        field = field.with_type(with_wide_index(field.type))
     return field if len(fields) == len(footers) else field.with_nullable(True)
 
 

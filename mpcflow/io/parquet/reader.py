@@ -131,7 +131,8 @@ class ParquetFiles(Reader):
     def _files_may_pass(self, test: Test) -> np.ndarray:
         name, kept = test[0], np.ones(len(self._members), bool)
         if having := [i for i, member in enumerate(self._members) if name in member.constants]:
-            kept[having] = may_pass(test, [self._members[i].constants[name] for i in having])
+            values = pa.array([self._members[i].constants[name] for i in having])
+            kept[having] = may_pass(test, values, values) & np.asarray(values.is_valid())
         return kept
 
     def _footers_of(self, members: Sequence[Member]) -> list[Footer]:

@@ -1,6 +1,6 @@
 """Telling from partition values and statistics that no row of a file or row group can pass.
 
-Arrow's dataset filters judge. They are asked only where they compare as mpcflow's filters do.
+Values are compared by Arrow, never by Python, and only where it compares as a filter would.
 """
 
 from __future__ import annotations
@@ -61,31 +61,44 @@ def _as_type(values: object, kind: pa.DataType) -> pa.Array | None:
     return None
 
 
-def may_pass(test: Test, values: Sequence[pa.Scalar]) -> np.ndarray:
-    """For each partition value, whether its rows may pass."""
-    name, _, wanted = test
-    column = _as_type(pa.array(values), wanted.type)
-    if column is not None:
-        with suppress(pa.ArrowException):
-            kept = pa.table([column, np.arange(len(values))], [name, name + "_"]).filter(
-                _filter(test)
-            )
-            return np.isin(np.arange(len(values)), kept[1])
-    return np.ones(len(values), bool)
+def may_pass(test: Test, least: pa.Array, most: pa.Array) -> np.ndarray:
+    """For each range of values, whether one of them may pass. A null end is an open one."""
+    _, comparison, values = test
+    low, high = (_as_type(ends, values.type) for ends in (least, most))
+    if low is None or high is None:
+        return np.ones(len(least), bool)
+    below = pc.less if comparison == "<" else pc.less_equal
+    above = pc.greater if comparison == ">" else pc.greater_equal
+    passes = np.zeros(len(least), bool)
+    for value in values:
+        ends = [below(low, value)] * (">" not in comparison)
+        ends += [above(high, value)] * ("<" not in comparison)
+        passes |= np.all([end.fill_null(True) for end in ends], axis=0)
+    return passes
 
 
 def passing_groups(footer: Footer, tests: Sequence[Test]) -> list[int]:
     """The row groups whose statistics leave room for a row that passes."""
-    if filters := list(map(_filter, _for_file(tests, footer))):
+    groups, filters = np.arange(footer.metadata.num_row_groups), []
+    for test in _for_file(tests, footer):
+        if pa.types.is_dictionary(footer.fields[test[0]].type):  # Arrow ignores their statistics
+            groups = groups[may_pass(test, *_ranges(footer, test[0], groups))]
+        else:
+            filters.append(_filter(test))
+    if filters and len(groups):
         from pyarrow.dataset import ParquetFileFormat  # which imports pandas, if it is there
 
         footer.metadata.write_metadata_file(alone := pa.BufferOutputStream())
         with suppress(pa.ArrowException):
-            fragment = ParquetFileFormat().make_fragment(alone.getvalue())
-            return [
-                group.id for group in fragment.subset(reduce(operator.and_, filters)).row_groups
-            ]
-    return list(range(footer.metadata.num_row_groups))
+            whole = ParquetFileFormat().make_fragment(alone.getvalue())
+            kept = whole.subset(reduce(operator.and_, filters)).row_groups
+            groups = np.intersect1d(groups, np.array([group.id for group in kept], np.int64))
+    return groups.tolist()
+
+
+def _ranges(footer: Footer, name: str, groups: np.ndarray) -> tuple[pa.Array, pa.Array]:
+    found = [footer.chunks(group, name)[0].statistics for group in groups]
+    return pa.array([s and s.min for s in found]), pa.array([s and s.max for s in found])
 
 
 def _for_file(tests: Sequence[Test], footer: Footer) -> Iterator[Test]:

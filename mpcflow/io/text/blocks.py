@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpcflow.io.dealing import spread
-from mpcflow.io.files import File, StorageOptions, for_each, list_files, source_name
+from mpcflow.io.files import File, StorageOptions, for_each
+from mpcflow.io.listing import Listing, list_files, source_name
 from mpcflow.io.text.files import GUESSED, Stream, TextFile, first_text, prefer, texts_in
 
 # Input of up to this size is read whole when the source is made; of more, only PROBES pieces.
@@ -95,8 +96,8 @@ def open_texts(
     suffixes: Sequence[str],
     encoding: str | None,
     sniff: Callable[[TextFile, bytes], S],
-) -> tuple[list[S], list[str]]:
-    """`sniff(file, its first lines)` of each text file that `path` names, and the plan's notes."""
+) -> tuple[list[S], Listing]:
+    """`sniff(file, its first lines)` of each text file that `path` names, and their listing."""
 
     def pick(files: list[File]) -> list[File]:
         return list(compress(files, prefer(suffixes, [file.path for file in files])))
@@ -109,10 +110,10 @@ def open_texts(
         return [sniff(*first_text(text, encoding, size)) for text in texts_in(file, suffixes)]
 
     syntaxes = [syntax for found in for_each(sniff_all, files) for syntax in found]
-    return syntaxes, [*listing.notes, *_notes([syntax.text for syntax in syntaxes])]
+    return syntaxes, listing
 
 
-def _notes(texts: Sequence[TextFile]) -> Iterator[str]:
+def notes_of(texts: Sequence[TextFile]) -> Iterator[str]:
     """The files' notes, each once, and not without end."""
     noted: dict[str, list[TextFile]] = defaultdict(list)
     for text in texts:

@@ -19,7 +19,8 @@ import chardet
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.files import File, hidden, reading
+from mpcflow.io.files import File, reading
+from mpcflow.io.listing import hidden, some
 
 # Names often hide or misstate the compression, so a file's first bytes tell.
 _CODECS = {
@@ -146,12 +147,6 @@ class Stream:
     def _count(self, data: bytes) -> bytes:
         self.offset += len(data)
         return data
-
-
-def some(names: Sequence[str]) -> str:
-    """The first few of `names`, for a note."""
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more
 
 
 def prefer(suffixes: Sequence[str], names: Sequence[str]) -> list[bool]:

@@ -16,10 +16,10 @@ from mpcflow.core.reader import Conditions, LeftOut, Reader, Sample, Scan, Talli
 from mpcflow.core.tables import concat, project, take, windows
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, bounds, by_server, deal, overlapping, spread
-from mpcflow.io.files import source_name
+from mpcflow.io.listing import Listing, source_name
 from mpcflow.io.memory import mean_bytes
 from mpcflow.io.text import blocks as text_blocks
-from mpcflow.io.text.blocks import Block, Survey, Syntax, between, in_order
+from mpcflow.io.text.blocks import Block, Survey, Syntax, between, in_order, notes_of
 
 # A block's rows, in the named columns.
 Decode = Callable[[Block, Sequence[str]], pa.Table]
@@ -103,7 +103,7 @@ class TextReader(Reader):
         schema: pa.Schema,
         decode: Decode,
         tables: list[pa.Table],
-        notes: Sequence[str],
+        listing: Listing,
     ) -> None:
         files = [syntax.text.file for syntax in survey.syntaxes]
         self.name, self._decode, self._stored = source_name(files), decode, schema.names
@@ -112,7 +112,8 @@ class TextReader(Reader):
         for name, value in constants[0].items():
             if types.get(name, pa.null()) == pa.null():
                 types[name] = value.type
-        self.schema, self.notes = pa.schema(types), notes
+        self.schema, self._listing = pa.schema(types), listing
+        self.notes = [*listing.notes, *notes_of([syntax.text for syntax in survey.syntaxes])]
         *bases, self._bytes = np.cumsum([0] + [s.text.size for s in survey.syntaxes]).tolist()
         self._members = list(map(_Member, survey.syntaxes, constants, bases))
 
@@ -131,8 +132,9 @@ class TextReader(Reader):
         self.rows = self._seen.num_rows if survey.complete else None
         left_out = sum((block.left_out for block in survey.blocks), Counter[str]())
         self.left_out = left_out if survey.complete else None
-        filled = {id(extent.member) for extent in self._extents if extent.rows}
-        self._rowless = [_Extent(m, 0, 0, 0, 0) for m in self._members if id(m) not in filled]
+
+    def require_unchanged(self) -> None:
+        self._listing.require_unchanged()
 
     @property
     def estimated_rows(self) -> int:
@@ -171,8 +173,6 @@ class TextReader(Reader):
         if self.rows is not None:
             cuts = bounds(self.rows, p, servers)
             extents = [self._extents[i] for i in overlapping(self._starts, cuts[0], cuts[-1])]
-            if servers.start == 0:  # opening a file shows whether it has changed
-                extents = [*self._rowless, *extents]
             return Scan(partial(_scan_rows, extents, cuts, wanted))
         share = _Share(self._bytes, p, servers)
         members = [m for m in self._members if share.touches(m.base, 0, m.syntax.text.size)]

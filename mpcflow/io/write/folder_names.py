@@ -7,14 +7,13 @@ import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from mpcflow.core.errors import MpcflowError, column_names, require_columns
 from mpcflow.core.tables import project
+from mpcflow.io.hive import NULL
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 # What Hive escapes.
 _SPECIAL = re.compile(
     r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^""" + (" <>|]" if os.name == "nt" else "]")
@@ -69,16 +68,10 @@ def folder_name(column: str, text: str | None) -> str:
 def value_name(text: str | None) -> str:
     """What follows the `=` in a folder's name."""
     if text is None:
-        return _NULL
-    if text == _NULL or text.upper() == "NULL":  # DuckDB takes both for null
+        return NULL
+    if text == NULL or text.upper() == "NULL":  # DuckDB takes both for null
         return f"%{ord(text[0]):02X}{text[1:]}"
     return _escaped(text)
-
-
-def parsed(folder: str) -> tuple[str, str | None]:
-    """The column and the value that a folder's name holds."""
-    name, _, value = folder.partition("=")
-    return unquote(name), None if value == _NULL else unquote(value)
 
 
 def _escaped(text: str) -> str:

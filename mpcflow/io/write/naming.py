@@ -11,7 +11,8 @@ from pathlib import PurePosixPath
 from dask.utils import natural_sort_key
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.write.folder_names import Values, folder_name, parsed, value_name
+from mpcflow.io.hive import parsed
+from mpcflow.io.write.folder_names import Values, folder_name, value_name
 
 _NAME_BYTES = 255
 _NUMBERED = re.compile(r"(.*)_([0-9]{6})-[0-9a-f]{12}-[-0-9]+\.\w+")

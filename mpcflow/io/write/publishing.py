@@ -20,7 +20,8 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.io.files import UNFINISHED, shown
+from mpcflow.io.files import shown
+from mpcflow.io.listing import UNFINISHED
 from mpcflow.io.write.errors import writing
 from mpcflow.io.write.locks import locked
 from mpcflow.io.write.staging import STAGING, Staging

@@ -16,9 +16,10 @@ from mpcflow.core.errors import MpcflowError
 from mpcflow.core.retyping import merge_types, retype
 from mpcflow.core.tables import project
 from mpcflow.io import hive
-from mpcflow.io.files import UNFINISHED, StorageOptions, hidden, reading
-from mpcflow.io.parquet.reader import ParquetReader
-from mpcflow.io.write.folder_names import Values, parsed
+from mpcflow.io.files import StorageOptions, reading
+from mpcflow.io.listing import UNFINISHED, hidden
+from mpcflow.io.parquet.folder import ParquetReader
+from mpcflow.io.write.folder_names import Values
 from mpcflow.io.write.formats import Csv, Format
 from mpcflow.io.write.parts import misfit
 from mpcflow.io.write.publishing import Folder
@@ -144,7 +145,7 @@ class Table:
             return field
         known = self._reader.schema.field(field.name)
         if not pa.types.is_null(field.type):
-            if field.name in getattr(self._reader, "valueless", ()):
+            if field.name in self._reader.valueless:
                 return field
             if field.name in self.keys and not self.has_key_types:
                 return field
@@ -165,7 +166,7 @@ class Table:
 
 
 def _levels(name: str) -> list[tuple[str, str | None]]:
-    return [parsed(folder) for folder in name.split("/")[:-1] if "=" in folder[1:]]
+    return [hive.parsed(folder) for folder in name.split("/")[:-1] if "=" in folder[1:]]
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -10,8 +10,8 @@ import pytest
 import mpcflow as mf
 from tests.io.filters import VALUES, check_skipping, random_rows
 
-# Arrow's filters make nothing of these types' statistics.
-NEVER_SKIPPED = set()
+# These have no statistics that Arrow can use, or meet their literals in another type.
+NEVER_SKIPPED = {pa.float16(), pa.binary(1), pa.time32("s"), pa.duration("ms")}
 NO_FOLDERS = (pa.types.is_float16, pa.types.is_time, pa.types.is_duration)
 
 
