@@ -71,6 +71,19 @@ def test_modes_in_a_bucket_whose_path_looks_like_a_pattern(s3, bucket, monkeypat
     assert len(fs.find(url)) == 4
 
 
+def test_folder_markers_are_no_files(s3, bucket):
+    fs, url = bucket
+    for marker in ("t", "t_$folder$", "t/k=1_$folder$"):
+        fs.pipe_file(f"{url}/{marker}", b"")
+    options = {"storage_options": s3, "partition_by": "k"}
+    write({"k": [1], "n": [1]}, url + "/t", **options)
+    fs.pipe_file(f"{url}/t/k=1", b"")
+    with pytest.raises(mf.MpcflowError, match="already has files"):
+        write({"k": [1], "n": [2]}, url + "/t", **options)
+    write({"k": [1], "n": [2]}, url + "/t", mode="append", **options)
+    assert whole(mf.read_parquet(url + "/t", storage_options=s3))["n"].to_pylist() == [1, 2]
+
+
 def test_no_permission_to_delete_is_refused_before_the_run(s3, bucket, monkeypatch):
     fs, url = bucket
 

@@ -116,6 +116,13 @@ def test_appended_files_take_the_tables_columns(tmp_path):
     )
 
 
+@pytest.mark.parametrize("kind", [pa.string(), pa.null()])
+def test_a_column_that_was_empty_takes_a_type_later(tmp_path, kind):
+    for day, n in enumerate([pa.nulls(1, kind), [7], pa.nulls(1, kind)]):
+        write({"day": [day], "n": n}, tmp_path, mode="append", partition_by="day")
+    assert by_mpcflow(tmp_path).to_pydict() == {"day": [0, 1, 2], "n": [None, 7, None]}
+
+
 def test_a_first_day_without_rows_sets_no_layout(tmp_path):
     table = pa.table({"k": [1], "n": [2]})
     for each in (table[:0], table[:0], table):
@@ -160,6 +167,18 @@ def test_new_folders_follow_a_foreign_table(tmp_path):
     write({"k": pa.array([0], pa.int8()), "n": [2]}, tmp_path, mode="append")
     write({"k": [300], "n": [3]}, tmp_path, mode="append")
     assert_all_read(tmp_path, {"k": [0, 1, 300], "n": [2, 1, 3]})
+
+
+@pytest.mark.parametrize("partition_by", [None, "k"])
+def test_a_run_reads_back_only_what_it_added(tmp_path, partition_by):
+    options = {"mode": "append", "partition_by": partition_by, "p": 1}
+    for added in ({"k": ["1", "2"], "n": [1, 2]}, {"k": ["1"], "n": [3]}):
+        run = mf.from_data(added).write_parquet(tmp_path / "d[1]", **options)
+        assert run.to_arrow().to_pydict() == added
+    assert (
+        mf.from_data(added).limit(0).write_parquet(tmp_path / "d[1]", **options).to_arrow().num_rows
+        == 0
+    )
 
 
 def test_folders_are_named_as_hive_names_them(tmp_path):
