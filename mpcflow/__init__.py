@@ -14,7 +14,15 @@ from mpcflow.plan import Plan
 from mpcflow.report.views import Report, Scaling
 from mpcflow.run import Run
 from mpcflow.scaling import scaleup, speedup
-from mpcflow.sources import from_dask, from_data, range, read_csv, read_json, read_parquet
+from mpcflow.sources import (
+    from_dask,
+    from_data,
+    range,
+    read_csv,
+    read_delta,
+    read_json,
+    read_parquet,
+)
 
 __all__ = [
     "Broadcast",
@@ -44,6 +52,7 @@ __all__ = [
     "multiway_join",
     "range",
     "read_csv",
+    "read_delta",
     "read_json",
     "read_parquet",
     "scaleup",

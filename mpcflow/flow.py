@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import pyarrow as pa
 
 from mpcflow.core.algorithm import Alternatives, Handle, Setting, node_of, only
-from mpcflow.core.errors import MpcflowError, column_names, whole_number
+from mpcflow.core.errors import MpcflowError, column_names, flattened, whole_number
 from mpcflow.core.expressions import Expr
 from mpcflow.core.functions import Function
 from mpcflow.core.kernel import Kernel
@@ -85,7 +85,10 @@ class Flow(Handle):
             router = by
         else:
             more = tuple(takewhile(lambda other: not isinstance(other, Flow), others))
-            router, others = Hash(*column_names(_flat(by, *more), "shuffle")), others[len(more) :]
+            router, others = (
+                Hash(*column_names(flattened(by, *more), "shuffle")),
+                others[len(more) :],
+            )
         waits = [] if after is None else [after]
         inputs = tuple(node_of(flow, "shuffle") for flow in (self, *others, *waits))
         name = "shuffle" if name is None else str(name)
@@ -115,11 +118,11 @@ class Flow(Handle):
 
     def select(self, *names: Columns) -> Flow:
         """Keep these columns, in this order."""
-        return columns.select(self, _flat(*names))
+        return columns.select(self, flattened(*names))
 
     def drop(self, *names: Columns) -> Flow:
         """Leave out these columns."""
-        return columns.drop(self, _flat(*names))
+        return columns.drop(self, flattened(*names))
 
     def rename(self, mapping: Mapping[str, str]) -> Flow:
         """Rename columns, by a dict from old names to new."""
@@ -158,7 +161,7 @@ class Flow(Handle):
         return join.join(
             self,
             other,
-            _flat(on, *more) if more else on,
+            flattened(on, *more) if more else on,
             left_on=left_on,
             right_on=right_on,
             how=how,
@@ -176,11 +179,11 @@ class Flow(Handle):
         nulls: str = "last",
     ) -> Flow:
         """A stable sort. Server 0 holds the first rows."""
-        return sort.sort(self, _flat(by, *more), descending=descending, nulls=nulls)
+        return sort.sort(self, flattened(by, *more), descending=descending, nulls=nulls)
 
     def group_by(self, *keys: Columns) -> GroupBy:
         """Group rows with equal keys, nulls together, for `agg` or `map_groups`."""
-        return GroupBy(self, column_names(_flat(*keys), "group_by"))
+        return GroupBy(self, column_names(flattened(*keys), "group_by"))
 
     def agg(self, /, **aggregates: tuple[str, str]) -> Flow:
         """One row of aggregates over all rows, each given as `name=(column, function)`."""
@@ -190,11 +193,11 @@ class Flow(Handle):
         self, *columns: Columns, keep: str = "first", order_by: Columns | None = None
     ) -> Flow:
         """One whole row for each value of `columns` (of all, if none): the first or the last."""
-        return distinct.distinct(self, _flat(*columns), keep=keep, order_by=order_by)
+        return distinct.distinct(self, flattened(*columns), keep=keep, order_by=order_by)
 
     def top_k(self, k: int, by: Columns, *more: Columns) -> Flow:
         """The `k` rows with the largest `by`, the largest first."""
-        return limit.top_k(self, k, _flat(by, *more))
+        return limit.top_k(self, k, flattened(by, *more))
 
     def limit(self, n: int) -> Flow:
         """The first `n` rows."""
@@ -276,6 +279,21 @@ class Flow(Handle):
             storage_options=storage_options,
         )
 
+    def write_delta(
+        self,
+        path: Any,
+        *,
+        mode: str | None = None,
+        partition_by: Columns | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Run:
+        """Plan with `options`, run, and commit the result: see `Plan.write_delta`."""
+        require_options(options, "write_delta", self.write_delta, self.plan)
+        return self._quick_plan(options).write_delta(
+            path, mode=mode, partition_by=partition_by, storage_options=storage_options
+        )
+
     def _quick_plan(self, options: dict[str, Any]) -> Plan:
         options.setdefault("predict", "metadata" if options.get("budget") is None else "scan")
         return self.plan(**options)
@@ -308,12 +326,6 @@ class GroupBy:
         return groups.map_groups(
             self._flow, self._keys, fn, order_by=order_by, format=format, schema=schema
         )
-
-
-def _flat(*arguments: Any) -> tuple[Any, ...]:
-    """Columns may be given in a list, as several arguments, or both."""
-    lists = (each if isinstance(each, list | tuple) else [each] for each in arguments)
-    return tuple(name for names in lists for name in names)
 
 
 def defer(build: Callable[[int], Flow]) -> Flow:

@@ -21,6 +21,7 @@ from mpcflow.core.limits import MAX_SERVERS
 from mpcflow.core.nodes import Node
 from mpcflow.core.options import require_options
 from mpcflow.core.schemas import source_bytes, sources_of, traits_of
+from mpcflow.io.delta.destination import DeltaDestination
 from mpcflow.io.write.destination import Destination
 from mpcflow.io.write.formats import Csv, Parquet
 from mpcflow.planning.advice import advise, second_look
@@ -150,8 +151,35 @@ class Plan(View):
         )
         return self._write(destination, client)
 
+    def write_delta(
+        self,
+        path: Any,
+        *,
+        mode: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+        **unknown: Never,
+    ) -> Run:
+        """Run, and commit the result to a Delta Lake table as one new version.
+
+        The modes are those of `write_parquet`. The commit is atomic, in an object store too, and
+        safe beside other writers.
+        """
+        require_options(unknown, "write_delta", self.write_delta)
+        destination = partial(
+            DeltaDestination,
+            path,
+            mode=mode,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
+
     def _write(
-        self, destination_for: Callable[[pa.Schema, int], Destination], client: Client | None
+        self,
+        destination_for: Callable[[pa.Schema, int], Destination | DeltaDestination],
+        client: Client | None,
     ) -> Run:
         site = self._site(client)
 

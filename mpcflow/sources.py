@@ -15,6 +15,7 @@ from mpcflow.flow import Flow
 from mpcflow.io.csv.options import CsvOptions, declared_types
 from mpcflow.io.csv.reader import csv_reader
 from mpcflow.io.dask_frames import DaskReader
+from mpcflow.io.delta.reader import DeltaReader
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.json import json_reader
 from mpcflow.io.memory import MemoryReader, RangeReader, detached
@@ -102,6 +103,20 @@ def read_json(
     """
     declared = {} if types is None else declared_types(types)
     return Flow(Source(reader=json_reader(path, declared, storage_options)))
+
+
+def read_delta(
+    path: str | os.PathLike[str],
+    *,
+    version: int | None = None,
+    storage_options: StorageOptions = None,
+) -> Flow:
+    """Read a Delta Lake table as it is now, or as it was at `version`. It needs `deltalake`.
+
+    A filter skips the files that the log's partitions and statistics rule out.
+    """
+    version = None if version is None else whole_number(version, "read_delta: version")
+    return Flow(Source(reader=DeltaReader(path, version, storage_options)))
 
 
 def range(n: int) -> Flow:

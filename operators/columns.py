@@ -28,13 +28,12 @@ if TYPE_CHECKING:
 
 def select(flow: Flow, names: Sequence[str]) -> Flow:
     """Keep the columns `names`, in that order."""
-    kept = column_names(_unpacked(names), "select")
+    kept = column_names(names, "select")
     return flow.map_partitions(Columns("select", {name: name for name in kept}))
 
 
 def drop(flow: Flow, names: Sequence[str]) -> Flow:
     """Leave out the columns `names`."""
-    names = _unpacked(names)
     return expand("drop", partial(_drop, column_names(names, "drop")), flow) if names else flow
 
 
@@ -64,11 +63,6 @@ def filter_rows(flow: Flow, expr: Expr) -> Flow:
 def union(flow: Flow, others: Sequence[Flow]) -> Flow:
     """The rows of all the flows, each server's in turn."""
     return expand("union", _union, flow, *others) if others else flow
-
-
-def _unpacked(names: Sequence[str]) -> Sequence[str]:
-    """`select(["a", "b"])` means `select("a", "b")`."""
-    return names[0] if len(names) == 1 and isinstance(names[0], list | tuple) else names
 
 
 def _drop(names: Sequence[str], setting: Setting, flow: Flow) -> Flow:

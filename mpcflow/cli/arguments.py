@@ -83,7 +83,7 @@ def _sizing(add: Add) -> None:
 
 def _writing(add: Add) -> None:
     add("--output", metavar="FOLDER", help="write the result there")
-    add("--format", choices=("parquet", "csv"), help="of the files in FOLDER (default: parquet)")
+    add("--format", choices=("parquet", "csv", "delta"), help="of FOLDER (default: parquet)")
     add("--mode", choices=MODES, help="what to do if FOLDER has files (default: error)")
     add("--overwrite", action="store_true", help="the same as --mode overwrite")
     add(

@@ -76,10 +76,10 @@ def whole_number(value: object, option: str, *, least: int = 0) -> int:
     return int(value)
 
 
-def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The arguments of `f("a", "b")`, which may also be written `f(["a", "b"])`."""
-    listed = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
-    return tuple(arguments[0]) if listed else arguments
+def flattened(*arguments: Any) -> tuple[Any, ...]:
+    """Columns may be given in a list, as several arguments, or both."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in arguments)
+    return tuple(name for names in lists for name in names)
 
 
 def column_names(value: object, where: str) -> tuple[str, ...]:

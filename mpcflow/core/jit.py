@@ -13,8 +13,8 @@ _lock = threading.RLock()
 class compiled:
     """Decorate a loop over NumPy arrays. numba is not imported until one is called.
 
-    A compiled function may call others of its own module only, and those of `unaligned`: numba's
-    cache does not notice a change in another file.
+    A compiled function may call others of its own module only: numba's cache does not notice a
+    change in another file.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

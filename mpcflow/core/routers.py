@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from mpcflow.core.errors import (
     MpcflowError,
     column_names,
+    flattened,
     require_columns,
-    unpacked,
     whole_number,
 )
 from mpcflow.core.hashing import hash_to_servers
@@ -107,7 +107,7 @@ class Hash(Router):
     columns: tuple[str, ...]
 
     def __init__(self, *columns: str | Sequence[str]) -> None:
-        self.columns = column_names(unpacked(columns), "Hash")
+        self.columns = column_names(flattened(*columns), "Hash")
 
     def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
         return hash_to_servers(part.select(self.columns), seed_of(server), server.count)
@@ -135,7 +135,7 @@ class Range(Router):
         descending: bool | Sequence[bool] = False,
         nulls: str = "last",
     ) -> None:
-        self._order = Order.of(unpacked(columns), descending, nulls, "Range")
+        self._order = Order.of(flattened(*columns), descending, nulls, "Range")
         self.columns = self._order.columns
         self._listed = None if splitters is None else _splitter_table(splitters, self.columns)
 

@@ -168,6 +168,7 @@ class Cluster(Executor):
                 key = finished.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 self._await_workers()
+                self._client.run_on_scheduler(_wake_stranded)
                 continue
             if futures[key].status in ("error", "cancelled"):
                 futures[key].result()
@@ -248,6 +249,12 @@ def _home(threads: Sequence[str], key: Key) -> list[str]:
     """The worker for a task. The second part of a key is its group."""
     group = key[1] if isinstance(key, tuple) and len(key) > 1 and isinstance(key[1], int) else 0
     return [threads[group % len(threads)]]
+
+
+def _wake_stranded(dask_scheduler: Any) -> None:
+    """Once all workers were gone, Dask waits for a task's preferred one, though any would do."""
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "mpcflow-wake")
 
 
 def _version_probe() -> Callable[[], str | None]:

@@ -145,12 +145,12 @@ class Hold:
 
 @dataclass(frozen=True)
 class Write:
-    """Streams each server's rows of the result to files, and gives their names."""
+    """Streams each server's rows of the result to files, and says which it wrote."""
 
-    writer: Callable[[int, Iterable[pa.Table]], list[str]]
+    writer: Callable[[int, Iterable[pa.Table]], list[Any]]
     budget: Budget | None
 
-    def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> list[str]:
+    def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> list[Any]:
         files = []
         for server, (part,) in parts:
             files += self.writer(server.index, _metered(part, server, task, receipt, self.budget))

@@ -218,3 +218,15 @@ def test_a_failed_write_leaves_no_result(client, tmp_path):
         mf.range(99).map_partitions(failing).write_parquet(tmp_path / "out", p=P, client=client)
     with pytest.raises(mf.MpcflowError):
         mf.read_parquet(tmp_path / "out")
+
+
+def test_a_run_goes_on_when_the_only_worker_is_restarted(tmp_path, monkeypatch):
+    monkeypatch.setattr("mpcflow.runtime.cluster._POLL_SECONDS", 0.2)
+    flow = Tripwire(tmp_path, "start", 0).at(mf.range(10), "start").shuffle("id")
+    with (
+        dask.config.set({"mpcflow.worker-timeout": "2m"}),
+        LocalCluster(**CLUSTER | {"n_workers": 1}) as workers,
+        Client(workers, set_as_default=False) as alone,
+    ):
+        assert sorted(flow.collect(p=2, client=alone)["id"].to_pylist()) == list(range(10))
+    assert (tmp_path / "tripped").exists()

@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
 from mpcflow.core.categories import is_ordered
-from mpcflow.core.errors import MpcflowError
 from mpcflow.core.retyping import retype
 from mpcflow.core.sizes import table_bytes
 from mpcflow.core.tables import compact, concat, take
 from mpcflow.io.files import shown
 from mpcflow.io.write.errors import writing
+from mpcflow.io.write.fitting import misfit
 from mpcflow.io.write.folder_names import Values, folder_name
 from mpcflow.io.write.formats import GROUP_ROWS, Format
 
@@ -48,7 +48,8 @@ class PartWriter:
 
     The rows get the columns and types of `schema`, if their values fit exactly. Every attempt
     writes under names of its own, so only the parts that it returns belong to the result.
-    With `notes_schema`, a partitioned file's footer has the whole schema.
+    With `notes_schema`, a partitioned file's footer has the whole schema. Every file's name has
+    the `tag` in it.
     """
 
     fs: fsspec.AbstractFileSystem
@@ -57,6 +58,7 @@ class PartWriter:
     keys: tuple[str, ...]
     format: Format
     notes_schema: bool = False
+    tag: str = ""
 
     def __call__(self, server: int, tables: Iterable[pa.Table]) -> list[Part]:
         tables = (self._fitted(table) for table in tables if table.num_rows)
@@ -98,7 +100,7 @@ class PartWriter:
         return pa.Table.from_arrays(columns, schema=self.schema)
 
     def _new_name(self, values: Values, server: int, turn: int) -> str:
-        name = f"part-{server:05}-{turn:04}-{uuid.uuid4().hex}{self.format.suffix}"
+        name = f"part-{server:05}-{turn:04}-{self.tag}{uuid.uuid4().hex}{self.format.suffix}"
         folder = "".join(f"{name}/" for name in map(folder_name, self.keys, values))
         if isinstance(self.fs, LocalFileSystem):
             with writing(posixpath.join(self.folder, folder)):
@@ -122,14 +124,6 @@ class PartWriter:
                 size = sink.tell()
                 closing_sink.close()
         return size
-
-
-def misfit(field: pa.Field, wanted: pa.DataType) -> MpcflowError:
-    """The error for a column that a table cannot take."""
-    return MpcflowError(
-        f"column {field.name!r} is {field.type}, but {wanted} in the table, which cannot hold its "
-        'values exactly. Cast the column, or replace the table with mode="overwrite".'
-    )
 
 
 def _regroup(tables: Iterable[pa.Table], rows: int, size: int) -> Iterator[pa.Table]:

@@ -13,18 +13,23 @@ import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
 from mpcflow.core.errors import MpcflowError
-from mpcflow.core.retyping import merge_types, retype
+from mpcflow.core.retyping import merge_types
 from mpcflow.core.tables import project
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, reading
 from mpcflow.io.listing import UNFINISHED, hidden
 from mpcflow.io.parquet.folder import ParquetReader
+from mpcflow.io.write.fitting import (
+    TEXT,
+    decoded,
+    may_fit,
+    misfit,
+    require_same_columns,
+    require_same_keys,
+)
 from mpcflow.io.write.folder_names import Values
 from mpcflow.io.write.formats import Csv, Format
-from mpcflow.io.write.parts import misfit
 from mpcflow.io.write.publishing import Folder
-
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def visible(files: Sequence[str]) -> list[str]:
@@ -89,28 +94,14 @@ class Table:
         """The keys for a write that `asked` for these."""
         if self.is_placeholder:
             return asked
-        if asked and asked != self.keys:
-            has = f"partitioned by {list(self.keys)}" if self.keys else "not partitioned"
-            raise MpcflowError(
-                f"partition_by is {list(asked)}, but {self._folder.name} is {has}. "
-                'Leave partition_by out, or replace the table with mode="overwrite".'
-            )
+        require_same_keys(asked, self.keys, self._folder.name)
         return self.keys
 
     def fitted(self, schema: pa.Schema) -> pa.Schema:
         """The table's columns, in the types in which to add rows of `schema`."""
         stored = self._reader.schema.names if self._reader else self._csv_start[0]
         names = list(dict.fromkeys([*stored, *self.keys]))
-        for name in (name for name in names if name not in schema.names):
-            raise MpcflowError(
-                f"{self._folder.name} has a column {name!r}, which the result lacks. "
-                'Add it, or replace the table with mode="overwrite".'
-            )
-        for name in (name for name in schema.names if name not in names):
-            raise MpcflowError(
-                f"the result has a column {name!r}, which {self._folder.name} lacks. "
-                'Drop it, or replace the table with mode="overwrite".'
-            )
+        require_same_columns(schema.names, names, self._folder.name)
         fitted = pa.schema(map(self._fitted_field, project(schema, names)))
         self.partitions(fitted)
         return fitted
@@ -121,10 +112,10 @@ class Table:
         for i, field in enumerate(project(schema, self.keys)):
             texts = [levels[i][1] for levels in self._levels.values()]
             spelled = {text: _respelled(text, field.type) for text in set(texts) - {None}}
-            for text in (text for text, anew in spelled.items() if anew is None):
+            if odd := sorted(str(text) for text, anew in spelled.items() if anew is None):
                 raise MpcflowError(
                     f"column {field.name!r} is {field.type}, but {self._folder.name} has a "
-                    f"partition for {text!r}. Cast the column to the table's type."
+                    f"partition for {odd[0]!r}. Cast the column to the table's type."
                 )
             columns.append([spelled.get(text) for text in texts])
         return {folder: tuple(each[i] for each in columns) for i, folder in enumerate(self._levels)}
@@ -135,7 +126,7 @@ class Table:
             return
         for i, field in enumerate(project(schema, self.keys)):
             kind = self._reader.schema.field(field.name).type
-            guessed = _plain(kind) not in (*_TEXT, pa.null())
+            guessed = decoded(kind) not in (*TEXT, pa.null())
             texts = {text for values in added if (text := values[i]) is not None}
             if guessed and any(_respelled(text, kind) != text for text in texts):
                 raise misfit(field, kind)
@@ -150,7 +141,7 @@ class Table:
             if field.name in self.keys and not self.has_key_types:
                 return field
         kind = merge_types(known.type, field.type)
-        if not _may_fit(field.type, kind):
+        if not may_fit(field.type, kind):
             raise misfit(field, kind)
         return pa.field(field.name, kind, known.nullable or field.nullable)
 
@@ -169,36 +160,12 @@ def _levels(name: str) -> list[tuple[str, str | None]]:
     return [hive.parsed(folder) for folder in name.split("/")[:-1] if "=" in folder[1:]]
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    kind = getattr(kind, "storage_type", kind)
-    encoded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
-    return kind.value_type if encoded else kind
-
-
 def _respelled(text: str | None, kind: pa.DataType) -> str | None:
     """The text that a write gives this value of `kind`, or None if it is not one."""
-    kind = _plain(kind)
+    kind = decoded(kind)
     # Some tools print nine digits of a second, which Arrow reads only as nanoseconds.
     finer = [pa.timestamp("ns", kind.tz)] if pa.types.is_timestamp(kind) else []
     for read_as in (kind, *finer):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return pa.scalar(text).cast(read_as).cast(kind).cast(pa.string()).as_py()
     return None
-
-
-def _may_fit(given: pa.DataType, wanted: pa.DataType) -> bool:
-    """Whether it depends on the values. Text may fit anything: an empty CSV column is text."""
-    given, wanted = _plain(given), _plain(wanted)
-    if given in (wanted, pa.null(), *_TEXT):
-        return True
-    if pa.types.is_struct(given) and pa.types.is_struct(wanted):
-        known = {field.name: field.type for field in wanted}
-        return all(f.name in known and _may_fit(f.type, known[f.name]) for f in given)
-    if given.num_fields or wanted.num_fields:
-        lists = all(k.num_fields == 1 and not pa.types.is_struct(k) for k in (given, wanted))
-        return lists and _may_fit(given.field(0).type, wanted.field(0).type)
-    if given in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        zero = pa.array([bytes(wanted.byte_width if pa.types.is_fixed_size_binary(wanted) else 0)])
-    else:
-        zero = pa.Array.from_buffers(given, 1, [None, pa.py_buffer(bytes(given.bit_width))])
-    return retype(zero, wanted) is not None

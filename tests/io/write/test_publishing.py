@@ -11,7 +11,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 import mpcflow as mf
-from mpcflow.io.files import UNFINISHED
+from mpcflow.io.listing import UNFINISHED
 from mpcflow.io.write.destination import Destination
 from mpcflow.io.write.formats import Csv
 from mpcflow.io.write.publishing import Folder
