@@ -2,8 +2,9 @@
 
     python -m benchmarks.speed [--jobs join sort] [--engines mpcflow Dask] [--scale 0.1]
 
-Each engine does each job in a process of its own: once cold, then three times warm. It exits with
-an error if the answers differ.
+Each engine does each job in a process of its own: once cold, then three times warm. The engines
+take turns, run by run, so that a slow spell of the machine falls on all. It exits with an error if
+the answers differ.
 """
 
 import argparse
@@ -13,9 +14,11 @@ import math
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +30,7 @@ import pyarrow.parquet as pq
 from benchmarks.speed_data import TPCH_TABLES, data_folder, prepare
 from benchmarks.speed_engines import ENGINES
 
-WARM_RUNS = 3
+REPLY = "result: "
 # For each job: the engines' method, its tables, and its other arguments.
 JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
     "join": ("join", ("facts", "keys"), (False,)),
@@ -43,21 +46,18 @@ JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
 }
 
 
-def time_job(engine_name: str, job: str, data: Path) -> dict[str, Any]:
-    """The seconds of each run, and the answer. A sort's answer is its files."""
+def serve(engine_name: str, job: str, data: Path) -> None:
+    """Do the job for each line of input, and print the seconds and the answer."""
     method, tables, extra = JOBS[job]
-    out = data / "sorted"
     arguments = [*(str(data / table) for table in tables), *extra]
-    arguments += [str(out)] if method == "sort" else []
-    seconds, answer = [], None
+    arguments += [str(data / "sorted")] if method == "sort" else []
     with contextlib.closing(ENGINES[engine_name]()) as engine:
-        for _ in range(1 + WARM_RUNS):
-            _remove(out)
+        for _ in sys.stdin:
             started = time.perf_counter()
             answer = getattr(engine, method)(*arguments)
-            seconds.append(time.perf_counter() - started)
-    plain = [[v if isinstance(v, str) else float(v) for v in row] for row in answer or ()]
-    return {"seconds": seconds, "answer": plain}
+            seconds = time.perf_counter() - started
+            plain = [[v if isinstance(v, str) else float(v) for v in row] for row in answer or ()]
+            print(f"\n{REPLY}{json.dumps([seconds, plain])}", flush=True)
 
 
 def _remove(path: Path) -> None:
@@ -75,28 +75,60 @@ def _sorted_answer(out: Path) -> list[list[float]]:
     files = sorted(out.glob("*.parquet"), key=numbers) if out.is_dir() else [out]
     table = pa.concat_tables(pq.read_table(file, columns=["k", "a"]) for file in files)
     misplaced = pc.sum(pc.less(table["k"][1:], table["k"][:-1])).as_py()
-    _remove(out)
     return [[table.num_rows, pc.sum(table["a"]).as_py(), misplaced]]
 
 
-def measure(engine: str, job: str, data: Path) -> dict[str, Any]:
-    """`time_job` in a new process, with the peak resident memory of it and of its children."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+class Contender:
+    """An engine in a process of its own, which waits for its turns at one job."""
+
+    def __init__(self, engine: str, job: str, data: Path) -> None:
+        self._engine, self._job, self._out = engine, job, data / "sorted"
+        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         command = [sys.executable, "-m", "benchmarks.speed", "--data", data, "--child", engine, job]
-        child, peak = psutil.Popen(command, stdout=output, stderr=errors), 0
-        while child.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                family = [child, *child.children(recursive=True)]
-                peak = max(peak, sum(process.memory_info().rss for process in family))
-            time.sleep(0.2)
-        output.seek(0)
-        errors.seek(0)
-        if child.returncode:
-            sys.exit(f"{engine} failed on {job}:\n{errors.read()[-3000:]}")
-        result = json.loads(output.read().splitlines()[-1])
-    if JOBS[job][0] == "sort":
-        result["answer"] = _sorted_answer(data / "sorted")
-    return result | {"median": statistics.median(result["seconds"][1:]), "peak": peak}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
+        self._child = psutil.Popen(command, text=True, **pipes)
+        self.result: dict[str, Any] = {"seconds": [], "peak": 0}
+
+    def take_turn(self) -> None:
+        """One run, and the peak resident memory of the process and its children meanwhile."""
+        _remove(self._out)
+        print(file=self._child.stdin, flush=True)
+        with ThreadPoolExecutor(1) as pool:
+            reply = pool.submit(next, (x for x in self._child.stdout if x.startswith(REPLY)), None)
+            while wait([reply], 0.2).not_done:
+                with contextlib.suppress(psutil.Error):
+                    family = [self._child, *self._child.children(recursive=True)]
+                    held = sum(process.memory_info().rss for process in family)
+                    self.result["peak"] = max(self.result["peak"], held)
+        if (line := reply.result()) is None:
+            self._errors.seek(0)
+            sys.exit(f"{self._engine} failed on {self._job}:\n{self._errors.read()[-3000:]}")
+        seconds, answer = json.loads(line.removeprefix(REPLY))
+        self.result["seconds"].append(seconds)
+        if "answer" not in self.result:
+            sorts = JOBS[self._job][0] == "sort"
+            self.result["answer"] = _sorted_answer(self._out) if sorts else answer
+        _remove(self._out)
+
+    def close(self) -> None:
+        self._child.communicate()
+        self._errors.close()
+
+
+def measure(engines: list[str], job: str, data: Path, runs: int) -> dict[str, dict[str, Any]]:
+    """Each engine's seconds, their median when warm, its peak memory and its answer."""
+    contenders = {}
+    with contextlib.ExitStack() as stack:
+        for name in engines:
+            contenders[name] = stack.enter_context(contextlib.closing(Contender(name, job, data)))
+            contenders[name].take_turn()
+        for _ in range(runs):
+            for contender in contenders.values():
+                contender.take_turn()
+    return {
+        name: each.result | {"median": statistics.median(each.result["seconds"][1:])}
+        for name, each in contenders.items()
+    }
 
 
 def _agree(first: list[list[Any]], second: list[list[Any]]) -> bool:
@@ -133,20 +165,20 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--scale", type=float, default=1.0, help="of the inputs (default 1)")
+    parser.add_argument("--runs", type=int, default=3, help="warm runs (default 3)")
     parser.add_argument("--data", type=Path, help="where to keep the inputs")
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        print(json.dumps(time_job(*options.child, options.data)))
+        serve(*options.child, options.data)
         return
 
     data = options.data or data_folder(options.scale)
     results: dict[str, dict[str, dict[str, Any]]] = {}
     for job in options.jobs:
         prepare(data, options.scale, JOBS[job][1])
-        row = results[job] = {}
+        row = results[job] = measure(options.engines, job, data, options.runs)
         for engine in options.engines:
-            row[engine] = measure(engine, job, data)
             runs = " ".join(f"{seconds:.2f}" for seconds in row[engine]["seconds"])
             print(f"{job:14}{engine:8} {runs}", file=sys.stderr)
             answers = row[options.engines[0]]["answer"], row[engine]["answer"]

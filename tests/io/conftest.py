@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import uuid
 
 import fsspec
@@ -27,15 +29,30 @@ def large(monkeypatch):
         monkeypatch.setattr(text_blocks, name, size)
 
 
+S3_SERVER = """
+import logging, sys
+from moto.server import ThreadedMotoServer
+logging.disable(logging.INFO)
+server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+server.start()
+print(server.get_host_and_port()[1], flush=True)
+sys.stdin.read()
+"""
+
+
 @pytest.fixture(scope="session")
 def s3():
-    """The storage options of an S3 server on this machine."""
-    pytest.importorskip("s3fs")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    with pytest.MonkeyPatch.context() as patch:
+    """The storage options of an S3 server on this machine.
+
+    It has a process of its own, since deltalake may hold the GIL while it waits for an answer.
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen([sys.executable, "-c", S3_SERVER], **pipes) as server,
+    ):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server.start()
-        url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+        url = f"http://127.0.0.1:{int(server.stdout.readline())}"
         yield {
             "endpoint_url": url,
             "key": "testing",
@@ -43,7 +60,7 @@ def s3():
             "client_kwargs": {"region_name": "eu-west-1"},
             "config_kwargs": {"defaults_mode": "standard", "proxies": {}},
         }
-        server.stop()
+        server.kill()
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from decimal import Decimal
 import dask
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake import DeltaTable, write_deltalake
 from distributed import Client, LocalCluster
 
 import mpcflow as mf
@@ -23,9 +23,8 @@ from tests.io.write.tables import contents
 NO_DELTA_TYPE = ("time32", "time64", "duration", "decimal256", "uint64")
 
 
-def by_deltalake(table, options=None, where="true"):
-    query = QueryBuilder().register("t", DeltaTable(table, storage_options=options))
-    return pa.table(query.execute(f"select * from t where {where}").read_all())
+def by_deltalake(table, options=None, where=None):
+    return pa.table(DeltaTable(table, storage_options=options).scan(predicate=where).read_all())
 
 
 def staged(rows, table, mode=None, partition_by=None, options=None):
