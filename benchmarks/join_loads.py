@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import mpcflow as mf
-from mpcflow.core.algorithm import Setting, node_of
+from mpcflow.logical.lowering import Setting, node_of
 
 ROWS = 500_000
 # A larger result is counted from the keys in each inbox, and not built.

@@ -3,18 +3,11 @@
 Write a flow from `map_partitions` and `shuffle`, see each server's load with `plan`, then run it.
 """
 
-from mpcflow.core.errors import BudgetExceeded, MpcflowError
-from mpcflow.core.expressions import Expr, col, lit, when
-from mpcflow.core.routers import Broadcast, Gather, Grid, Hash, Range, RoundRobin, Router, To
-from mpcflow.core.server import Server
-from mpcflow.core.version import VERSION as __version__
-from mpcflow.flow import Flow, GroupBy, defer
-from mpcflow.operators.multiway import multiway_join
-from mpcflow.plan import Plan
-from mpcflow.report.views import Report, Scaling
-from mpcflow.run import Run
-from mpcflow.scaling import scaleup, speedup
-from mpcflow.sources import (
+from mpcflow.api.flow import Flow, GroupBy, defer
+from mpcflow.api.plan import Plan
+from mpcflow.api.run import Run
+from mpcflow.api.scaling import scaleup, speedup
+from mpcflow.api.sources import (
     from_dask,
     from_data,
     range,
@@ -23,6 +16,13 @@ from mpcflow.sources import (
     read_json,
     read_parquet,
 )
+from mpcflow.base.errors import BudgetExceeded, MpcflowError
+from mpcflow.base.version import VERSION as __version__
+from mpcflow.expr.builder import Expr, col, lit, when
+from mpcflow.operators.multiway.operator import multiway_join
+from mpcflow.physical.routers import Broadcast, Gather, Grid, Hash, Range, RoundRobin, Router, To
+from mpcflow.physical.server import Server
+from mpcflow.report.views import Report, Scaling
 
 __all__ = [
     "Broadcast",

@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Setting, expand
-from mpcflow.core.behaviour import Behaviour, Concatenates, Filters, RowWise
-from mpcflow.core.categories import common_ordered
-from mpcflow.core.errors import MpcflowError, column_names, require_columns, require_distinct
-from mpcflow.core.expressions import Expr, lit
-from mpcflow.core.expressions_conditions import conditions_of
-from mpcflow.core.expressions_program import Program
-from mpcflow.core.expressions_types import cast, common_type, plain
-from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning, carried
-from mpcflow.core.reader import Conditions
-from mpcflow.core.retyping import merge_types, retype
-from mpcflow.core.server import Server
-from mpcflow.core.tables import project, take, true_rows
+from mpcflow.base.errors import MpcflowError, column_names, require_columns, require_distinct
+from mpcflow.compute.categories import common_ordered
+from mpcflow.compute.retyping import merge_types, retype
+from mpcflow.compute.tables import project, take, true_rows
+from mpcflow.expr.builder import Expr, lit
+from mpcflow.expr.casts import cast, common_type, plain
+from mpcflow.expr.conditions import conditions_of
+from mpcflow.expr.evaluate import Evaluator
+from mpcflow.logical.lowering import Setting, expand
+from mpcflow.physical.behaviour import Behaviour, Concatenates, Filters, RowWise
+from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning, carried
+from mpcflow.physical.reader import Conditions
+from mpcflow.physical.server import Server
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 
 def select(flow: Flow, names: Sequence[str]) -> Flow:
@@ -82,15 +82,15 @@ def _rename(mapping: Mapping[str, str], setting: Setting, flow: Flow) -> Flow:
 
 
 def _with_columns(exprs: Mapping[str, Expr], setting: Setting, flow: Flow) -> Flow:
-    outputs: dict[str, str | Program] = {name: name for name in flow.schema.names}
+    outputs: dict[str, str | Evaluator] = {name: name for name in flow.schema.names}
     for name, expr in exprs.items():
-        program = Program(expr, flow.schema, f"with_columns({name!r})")
+        program = Evaluator(expr, flow.schema, f"with_columns({name!r})")
         outputs[name] = expr._detail if expr._op == "col" else program
     return flow.map_partitions(Columns("with_columns", outputs))
 
 
 def _filter(expr: Expr, setting: Setting, flow: Flow) -> Flow:
-    program = Program(expr, flow.schema, "filter")
+    program = Evaluator(expr, flow.schema, "filter")
     if plain(program.type) not in (pa.bool_(), pa.null()):
         raise MpcflowError(f"filter: {expr!r} is {program.type}, not a condition (true or false).")
     return flow.map_partitions(Filter(program, conditions_of(expr, flow.schema)))
@@ -142,7 +142,7 @@ def _lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
 class Columns(Kernel):
     """Makes each of `outputs` from an input column, by name, or from an expression."""
 
-    def __init__(self, name: str, outputs: Mapping[str, str | Program]) -> None:
+    def __init__(self, name: str, outputs: Mapping[str, str | Evaluator]) -> None:
         self.name = name
         self._outputs = outputs
 
@@ -190,7 +190,7 @@ class Filter(Kernel):
     name = "filter"
 
     def __init__(
-        self, condition: Program, conditions: Conditions, spent: Collection[str] = ()
+        self, condition: Evaluator, conditions: Conditions, spent: Collection[str] = ()
     ) -> None:
         self._condition = condition
         self._conditions = conditions

@@ -11,12 +11,12 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Bound
-from mpcflow.core.grouping import factorize
-from mpcflow.core.kernel import Kernel, Part, Partitioning, carried
-from mpcflow.core.routers import Hash, Traits
-from mpcflow.core.server import Server
-from mpcflow.core.tables import concat, take, windows
+from mpcflow.compute.grouping.keys import factorize
+from mpcflow.compute.tables import concat, take, windows
+from mpcflow.logical.lowering import Bound
+from mpcflow.physical.kernel import Kernel, Part, Partitioning, carried
+from mpcflow.physical.routers import Hash, Traits
+from mpcflow.physical.server import Server
 
 COMBINED = Bound(
     "min(IN/p, OUT + p)",

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Algorithm, Setting, expand
-from mpcflow.core.behaviour import Behaviour, Groups
-from mpcflow.core.errors import column_names, require_choice
-from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning
-from mpcflow.core.key_types import require_keys
-from mpcflow.core.ordering import Order, least_rows
-from mpcflow.core.server import Server
-from mpcflow.core.tables import take
+from mpcflow.base.errors import column_names, require_choice
+from mpcflow.compute.key_types import require_keys
+from mpcflow.compute.ordering.order import Order, least_rows
+from mpcflow.compute.tables import take
+from mpcflow.logical.lowering import Algorithm, Setting, expand
 from mpcflow.operators.combining import COMBINED, Combiner, Grouping, HashGroups
+from mpcflow.physical.behaviour import Behaviour, Groups
+from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.server import Server
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 
 def distinct(flow: Flow, columns: tuple[str, ...], *, keep: str, order_by: object) -> Flow:

@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 from toolz import partition_all
 
-from mpcflow.core.algorithm import Algorithm, Bound, Setting, expand
-from mpcflow.core.errors import MpcflowError, column_names
-from mpcflow.core.functions import Function
-from mpcflow.core.kernel import Part
-from mpcflow.core.key_types import require_keys
-from mpcflow.core.ordering import Order, sort_indices
-from mpcflow.core.server import Server
-from mpcflow.core.tables import concat, fresh_name, take
+from mpcflow.base.errors import MpcflowError, column_names
+from mpcflow.compute.key_types import require_keys
+from mpcflow.compute.ordering.order import Order, sort_indices
+from mpcflow.compute.tables import concat, fresh_name, take
+from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
 from mpcflow.operators.combining import Grouping, HashGroups
+from mpcflow.physical.functions import Function
+from mpcflow.physical.kernel import Part
+from mpcflow.physical.server import Server
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 _BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
 _RESULTS_IN_A_BATCH = 1024

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Algorithm, Bound, Setting, expand
-from mpcflow.core.behaviour import AtMost, Behaviour
-from mpcflow.core.errors import whole_number
-from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning
-from mpcflow.core.key_types import require_keys
-from mpcflow.core.ordering import Order, search, sort_indices
-from mpcflow.core.routers import Gather, Router, Routes, Traits
-from mpcflow.core.server import Server, once
-from mpcflow.core.tables import BATCH_ROWS, concat, take, windows
+from mpcflow.base.errors import whole_number
+from mpcflow.compute.key_types import require_keys
+from mpcflow.compute.ordering.order import Order, search, sort_indices
+from mpcflow.compute.tables import BATCH_ROWS, concat, take, windows
+from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
 from mpcflow.operators.sort import sample_sort
 from mpcflow.operators.summaries import row_counts
+from mpcflow.physical.behaviour import AtMost, Behaviour
+from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.routers import Gather, Router, Routes, Traits
+from mpcflow.physical.server import Server, once
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 # Up to this many candidates go to one server in one round. More are spread, in more rounds.
 _FEW = 1 << 16
@@ -147,4 +147,4 @@ class Deal(Router):
         return f"Deal({self._n})"
 
     def _traits(self, schema: pa.Schema, p: int) -> Traits:
-        return Traits(trusted=True, even=True)
+        return Traits(builtin=True, even=True)

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Algorithm, Bound, Setting, expand
-from mpcflow.core.behaviour import Behaviour, KeepsRows
-from mpcflow.core.errors import MpcflowError, column_names, require_columns
-from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning
-from mpcflow.core.routers import Broadcast
-from mpcflow.core.server import Server, once
+from mpcflow.base.errors import MpcflowError, column_names, require_columns
+from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
 from mpcflow.operators import sums
 from mpcflow.operators.summaries import row_counts, summary
+from mpcflow.physical.behaviour import Behaviour, KeepsRows
+from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.routers import Broadcast
+from mpcflow.physical.server import Server, once
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 _BOUND = Bound("p", lambda p, inputs, output: p)
 

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.algorithm import Algorithm, Bound, Setting, expand
-from mpcflow.core.behaviour import Behaviour, KeepsRows
-from mpcflow.core.kernel import Kernel, Local, Needs, Part, Partitioning
-from mpcflow.core.key_types import require_keys
-from mpcflow.core.ordering import Order, search, sort_indices, sorted_rows
-from mpcflow.core.routers import Broadcast, Gather, Router, Routes, Traits
-from mpcflow.core.server import Server
-from mpcflow.core.tables import empty, fresh_name, project, take
+from mpcflow.compute.key_types import require_keys
+from mpcflow.compute.ordering.order import Order, search, sort_indices, sorted_rows
+from mpcflow.compute.tables import empty, fresh_name, project, take
+from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
 from mpcflow.operators.summaries import summary
+from mpcflow.physical.behaviour import Behaviour, KeepsRows
+from mpcflow.physical.kernel import Kernel, Local, Needs, Part, Partitioning
+from mpcflow.physical.routers import Broadcast, Gather, Router, Routes, Traits
+from mpcflow.physical.server import Server
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 _BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
 _ROW_BITS = 40  # a position is a server's number, then this many bits for the row's
@@ -129,7 +129,7 @@ class SplitRange(Router):
         return f"Range({', '.join(self._order.columns[:-1])})"
 
     def _traits(self, schema: pa.Schema, p: int) -> Traits:
-        return Traits(trusted=True, even=True, copies=1)
+        return Traits(builtin=True, even=True, copies=1)
 
 
 class LocalSort(Kernel):

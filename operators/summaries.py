@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from mpcflow.core.behaviour import Summarises
-from mpcflow.core.kernel import Kernel, Local
-from mpcflow.core.routers import Broadcast
-from mpcflow.core.server import Server
+from mpcflow.physical.behaviour import Summarises
+from mpcflow.physical.kernel import Kernel, Local
+from mpcflow.physical.routers import Broadcast
+from mpcflow.physical.server import Server
 
 if TYPE_CHECKING:
-    from mpcflow.flow import Flow
+    from mpcflow.api.flow import Flow
 
 Summarise = Callable[[Server, pa.Table, int], pa.Table]
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.jit import compiled
-from mpcflow.core.key_buffers import read_only
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.buffers import read_only
+from mpcflow.compute.jit.decorator import compiled
 
 
 def sum_type(kind: pa.DataType) -> pa.DataType | None:

@@ -7,10 +7,10 @@ import os
 import sys
 from collections.abc import Sequence
 
+from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.cli.arguments import parse
 from mpcflow.cli.output import Output, allow_any_encoding
 from mpcflow.cli.script import users_traceback
-from mpcflow.core.errors import BudgetExceeded, MpcflowError
 from mpcflow.report.wording import safe
 
 _FAILED, _OVER_BUDGET, _INTERRUPTED, _PIPE_CLOSED = 1, 3, 130, 141

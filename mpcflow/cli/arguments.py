@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from mpcflow.base.budget import Budget
+from mpcflow.base.errors import MpcflowError
+from mpcflow.base.version import VERSION
 from mpcflow.cli import commands
 from mpcflow.cli.demo import demo
-from mpcflow.core.budget import Budget
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.version import VERSION
 from mpcflow.io.write.destination import MODES
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import dask
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 
 if TYPE_CHECKING:
     from distributed import Client

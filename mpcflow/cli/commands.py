@@ -5,21 +5,21 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
+from mpcflow.api.flow import Flow
+from mpcflow.api.scaling import scaleup, speedup
+from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.clients import connected
 from mpcflow.cli.output import Output
 from mpcflow.cli.script import load_flow, load_maker
-from mpcflow.core.errors import MpcflowError
-from mpcflow.flow import Flow
 from mpcflow.report.preview import preview
 from mpcflow.report.saved import load_report
 from mpcflow.report.wording import counted, safe
-from mpcflow.scaling import scaleup, speedup
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from mpcflow.plan import Plan
-    from mpcflow.run import Run
+    from mpcflow.api.plan import Plan
+    from mpcflow.api.run import Run
 
 _PREVIEW_ROWS = 20
 _MOST_SERVERS = 64

@@ -6,12 +6,12 @@ import importlib.util
 from argparse import Namespace
 from pathlib import Path
 
+from mpcflow.api.flow import Flow
+from mpcflow.api.sources import read_csv
+from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.clients import local_cluster
 from mpcflow.cli.commands import planned, show_run
 from mpcflow.cli.output import Output
-from mpcflow.core.errors import MpcflowError
-from mpcflow.flow import Flow
-from mpcflow.sources import read_csv
 
 _PROCESSES = 2
 _SERVERS = 16

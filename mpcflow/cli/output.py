@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import TextIO
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.report.html import plan_html, scaling_html
+from mpcflow.base.errors import MpcflowError
+from mpcflow.report.html.page import plan_html, scaling_html
 from mpcflow.report.reading import Figures
 from mpcflow.report.saved import is_scaling
 from mpcflow.report.text import plan_text, scaling_text

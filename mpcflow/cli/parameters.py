@@ -10,7 +10,7 @@ from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 
 Params = Sequence[tuple[str, str]]
 

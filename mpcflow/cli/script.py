@@ -12,9 +12,9 @@ from typing import Any
 
 import cloudpickle
 
+from mpcflow.api.flow import Flow
+from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.parameters import Params, bind
-from mpcflow.core.errors import MpcflowError
-from mpcflow.flow import Flow
 
 # Not "__main__": a file's `if __name__ == "__main__":` block is for running it directly.
 _MODULE = "__flow__"

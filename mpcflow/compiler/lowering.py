@@ -9,15 +9,15 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
+from mpcflow.base.limits import require_few_steps
 from mpcflow.compiler.pruning import projected
-from mpcflow.core.algorithm import Algorithm, Alternatives, Setting, Size, node_of
-from mpcflow.core.functions import Function
-from mpcflow.core.kernel import UNPARTITIONED, Partitioning
-from mpcflow.core.limits import require_few_steps
-from mpcflow.core.loops import check_turn
-from mpcflow.core.nodes import Choice, Loop, Map, Node, Shuffle, Source, derived_step, upstream
-from mpcflow.core.routers import check_servers
-from mpcflow.core.schemas import schema_of, traits_of
+from mpcflow.logical.loops import check_turn
+from mpcflow.logical.lowering import Algorithm, Alternatives, Setting, Size, node_of
+from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.physical.functions import Function
+from mpcflow.physical.kernel import UNPARTITIONED, Partitioning
+from mpcflow.physical.nodes import Choice, Loop, Map, Node, Shuffle, Source, derived_step, upstream
+from mpcflow.physical.routers import check_servers
 
 
 class Advisor(Protocol):

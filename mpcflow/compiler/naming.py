@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
-from mpcflow.core.nodes import Node, Shuffle, rewrite
+from mpcflow.physical.nodes import Node, Shuffle, rewrite
 
 
 def name_stages(root: Node, owners: Mapping[int, int]) -> Node:

@@ -14,9 +14,9 @@ from mpcflow.compiler.pruning import prune
 from mpcflow.compiler.segments import Repeat, Segment, slot_for, split
 from mpcflow.compiler.stateless import forget
 from mpcflow.compiler.unions import merge_unions
-from mpcflow.core.kernel import Partitioning
-from mpcflow.core.nodes import Node, Shuffle, Source, rewrite, upstream
-from mpcflow.core.schemas import schema_of
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.kernel import Partitioning
+from mpcflow.physical.nodes import Node, Shuffle, Source, rewrite, upstream
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from mpcflow.core.behaviour import Behaviour, Filters, RowWise
-from mpcflow.core.kernel import Kernel, Needs, Part, Partitioning, carried
-from mpcflow.core.nodes import Map, Node, Shuffle, Source, consumers, derived_step, upstream
-from mpcflow.core.routers import reads
-from mpcflow.core.schemas import schema_of
-from mpcflow.core.server import Server, once
-from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import project
+from mpcflow.compute.sizes import fixed_width
+from mpcflow.compute.tables import project
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.behaviour import Behaviour, Filters, RowWise
+from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning, carried
+from mpcflow.physical.nodes import Map, Node, Shuffle, Source, consumers, derived_step, upstream
+from mpcflow.physical.routers import reads
+from mpcflow.physical.server import Server, once
 
 _VARYING_WIDTH = 1 << 20
 _CANDIDATES = 8

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from mpcflow.core.nodes import Node, Shuffle, upstream
+from mpcflow.physical.nodes import Node, Shuffle, upstream
 
 
 def rounds_of(roots: Iterable[Node]) -> dict[Node, int]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from mpcflow.compiler.rounds import stages_by_round
-from mpcflow.core.nodes import Loop, Node, Shuffle, Slot, consumers, rewrite, upstream
-from mpcflow.core.schemas import schema_of
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.nodes import Loop, Node, Shuffle, Slot, consumers, rewrite, upstream
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from mpcflow.compiler.rounds import rounds_of
-from mpcflow.core.behaviour import Concatenates, Filters, RowWise, never_grows
-from mpcflow.core.nodes import Map, Node, Shuffle, Source, derived_step
-from mpcflow.core.routers import Stay
+from mpcflow.physical.behaviour import Concatenates, Filters, RowWise, never_grows
+from mpcflow.physical.nodes import Map, Node, Shuffle, Source, derived_step
+from mpcflow.physical.routers import Stay
 
 # Not a round: each branch of the node goes to the result in the round that finishes it.
 _EMITTED = -1

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 
-from mpcflow.core.behaviour import Concatenates
-from mpcflow.core.nodes import Map, Node, consumers, upstream
-from mpcflow.core.schemas import schema_of
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.behaviour import Concatenates
+from mpcflow.physical.nodes import Map, Node, consumers, upstream
 
 
 def merge_unions(root: Node, measured: Collection[int]) -> Node:

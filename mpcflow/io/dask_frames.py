@@ -10,11 +10,10 @@ import dask
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.formats import to_arrow
-from mpcflow.core.reader import Conditions, Reader, Sample, Scan
-from mpcflow.core.sizes import table_bytes
-from mpcflow.core.tables import concat, project, take
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.sizes import table_bytes
+from mpcflow.compute.tables import concat, project, take
+from mpcflow.formats.tables import to_arrow
 from mpcflow.io.dealing import (
     bounds,
     checked,
@@ -24,6 +23,7 @@ from mpcflow.io.dealing import (
     spread,
 )
 from mpcflow.io.schemas import common_schema, widen
+from mpcflow.physical.reader import Conditions, Reader, Sample, Scan
 
 _SAMPLE_VISITS = 32
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError, require_distinct
-from mpcflow.core.reader import run_starts
-from mpcflow.core.tables import concat, empty
+from mpcflow.base.errors import MpcflowError, require_distinct
+from mpcflow.compute.tables import concat, empty
+from mpcflow.physical.reader import run_starts
 
 # Rows of a source, after the number of the first among all its rows.
 Piece = tuple[int, pa.Table]

@@ -16,7 +16,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import merge_offset_ranges
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 
 T = TypeVar("T")
 StorageOptions = Mapping[str, Any] | None

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.core.formats import from_arrow
+from mpcflow.formats.tables import from_arrow
 
 
 def to_pandas(table: pa.Table) -> Any:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.schemas import common_schema
 from mpcflow.io.text.blocks import BOM, Block, Syntax, open_texts, surveys

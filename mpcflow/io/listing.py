@@ -14,7 +14,7 @@ from typing import Any
 import fsspec
 from dask.utils import natural_sort_key
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import File, StorageOptions, locate, reading, shown
 
 # While this file is in a folder, a write is publishing there. It is no Parquet file, and its

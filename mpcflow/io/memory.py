@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.reader import Conditions, Reader, Sample, Scan
-from mpcflow.core.sizes import fixed_width, table_bytes
-from mpcflow.core.tables import take
+from mpcflow.compute.sizes import fixed_width, table_bytes
+from mpcflow.compute.tables import take
 from mpcflow.io.dealing import bounds, checked, deal, spread
+from mpcflow.physical.reader import Conditions, Reader, Sample, Scan
 
 _MEASURED_ROWS = 1 << 16
 

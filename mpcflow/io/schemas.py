@@ -7,10 +7,10 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.expressions_types import is_text, plain
-from mpcflow.core.nested_types import rewritten, with_one_utc, without_views
-from mpcflow.core.retyping import retype
+from mpcflow.base.errors import MpcflowError
+from mpcflow.base.nested_types import rewritten, with_one_utc, without_views
+from mpcflow.compute.retyping import retype
+from mpcflow.expr.casts import is_text, plain
 
 _REMEDY = "Pass types= to the reader, or read the parts apart, cast the column, and use union."
 

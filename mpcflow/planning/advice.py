@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mpcflow.analysis.forecast import Forecast
-from mpcflow.analysis.totals import peak
+from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.lowering import Operator
 from mpcflow.compiler.program import Program
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.functions import TypeLearned
-from mpcflow.core.nodes import upstream
+from mpcflow.physical.functions import TypeLearned
+from mpcflow.physical.nodes import upstream
 from mpcflow.planning.drafts import Draft, Planner, loads_by_round
+from mpcflow.predict.forecast import Forecast
+from mpcflow.predict.totals import peak
 from mpcflow.report.wording import count
 
 _OVERLOADED = 1.5  # times an even share

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpcflow.analysis.forecast import HeavyKey, Load
-from mpcflow.analysis.totals import amounts, summed
-from mpcflow.core.budget import Budget
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.nodes import upstream
-from mpcflow.core.schemas import traits_of
+from mpcflow.base.budget import Budget
+from mpcflow.base.errors import MpcflowError
+from mpcflow.logical.schemas import traits_of
+from mpcflow.physical.nodes import upstream
 from mpcflow.planning.advice import second_look
 from mpcflow.planning.drafts import Draft, Picks, Planner
+from mpcflow.predict.forecast import HeavyKey, Load
+from mpcflow.predict.totals import amounts, summed
 from mpcflow.report.wording import key_text, safe, size
-from mpcflow.runtime.failures import Overloaded
+from mpcflow.runtime.task.failures import Overloaded
 
 _LARGEST_P_TRIED = 16_384
 _TRIES = 8

@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from mpcflow.analysis.analyzer import Analyzer
-from mpcflow.analysis.footprint import TooLargeToRead
-from mpcflow.analysis.forecast import Forecast, Load
-from mpcflow.analysis.scan import Scanner
-from mpcflow.analysis.totals import summed
+from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.lowering import Lowering, Operator
 from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
-from mpcflow.core.algorithm import Size
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.functions import TypeLearned
-from mpcflow.core.nodes import Node, Shuffle, upstream
-from mpcflow.core.schemas import source_bytes
-from mpcflow.runtime.executors import Executor
-from mpcflow.runtime.failures import step_of
+from mpcflow.logical.lowering import Size
+from mpcflow.logical.schemas import source_bytes
+from mpcflow.physical.functions import TypeLearned
+from mpcflow.physical.nodes import Node, Shuffle, upstream
+from mpcflow.predict.analyzer import Analyzer
+from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.predict.passes.footprint import TooLargeToRead
+from mpcflow.predict.passes.scan import Scanner
+from mpcflow.predict.totals import summed
+from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.task.failures import step_of
 
 Picks = Mapping[int, tuple[str, str]]
 _READS_LESS = {"scan": "sample", "sample": "metadata"}
@@ -156,7 +156,7 @@ class Planner:
         """Strategies for large inputs are taken on trust, and then checked by their scan."""
         program, stateful = self.compile(p, mode, picks)
         forecast = self._predict(program.outline, p, mode)
-        if self.analyzer(p, mode).end_trust():
+        if self.analyzer(p, mode).is_contradicted():
             trusted = stateful.record
             program, stateful = self.compile(p, mode, picks, trusted.schemas)
             checked = stateful.record

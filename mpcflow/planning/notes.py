@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mpcflow.analysis.figures import Json
-from mpcflow.analysis.forecast import Load
 from mpcflow.compiler.program import Program
-from mpcflow.core.behaviour import Groups, Opaque
-from mpcflow.core.nodes import Map, Shuffle, upstream
+from mpcflow.physical.behaviour import Groups, Opaque
+from mpcflow.physical.nodes import Map, Shuffle, upstream
 from mpcflow.planning.drafts import Draft
+from mpcflow.planning.figures import Json
+from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import count, counted, key_text
 
 _OVERLOADED = 2  # times the mean

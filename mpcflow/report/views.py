@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from mpcflow.report.html import notebook_html, plan_html, scaling_html
+from mpcflow.report.html.page import notebook_html, plan_html, scaling_html
 from mpcflow.report.text import plan_text, scaling_text
 
 

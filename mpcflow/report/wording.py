@@ -6,7 +6,7 @@ import json
 import unicodedata
 from collections.abc import Sequence
 
-from mpcflow.core.errors import safe
+from mpcflow.base.errors import safe
 
 _KEY_WIDTH = 40
 

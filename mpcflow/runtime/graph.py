@@ -13,18 +13,18 @@ from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 
-from mpcflow.core.budget import Budget
-from mpcflow.core.nodes import Node, Shuffle, Slot, Source
-from mpcflow.core.schemas import schema_of, traits_of
-from mpcflow.runtime.collectors import Hold, Look, Send
-from mpcflow.runtime.exchange import Exchange
-from mpcflow.runtime.executors import Key, run_task
-from mpcflow.runtime.feeds import Assignment, Feed, FromHeld, FromSource, FromStage
-from mpcflow.runtime.gate import check_budget, check_room
-from mpcflow.runtime.pipeline import Apply, Collector, Pipeline
-from mpcflow.runtime.room import room_to_broadcast, room_to_keep
-from mpcflow.runtime.site import Held, Site
+from mpcflow.base.budget import Budget
+from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.physical.nodes import Node, Shuffle, Slot, Source
+from mpcflow.runtime.deployment import Deployment, Held
+from mpcflow.runtime.exchange.stage import Exchange
+from mpcflow.runtime.executors.executor import Key, run_task
+from mpcflow.runtime.metering.checks import check_budget, check_quota
 from mpcflow.runtime.steps import Job, Step, cut
+from mpcflow.runtime.task.collectors import Hold, Look, Send
+from mpcflow.runtime.task.inputs import Assignment, FromHeld, FromSource, FromStage, Input
+from mpcflow.runtime.task.pipeline import Apply, Collector, Pipeline
+from mpcflow.runtime.task.quota import quota_to_broadcast, quota_to_keep
 
 
 class Graph:
@@ -32,7 +32,7 @@ class Graph:
 
     def __init__(
         self,
-        site: Site,
+        deployment: Deployment,
         jobs: Sequence[Job],
         slots: Mapping[Slot, Held],
         *,
@@ -40,7 +40,7 @@ class Graph:
         rounds_before: int = 0,
         turns: tuple[int, ...] = (),
     ) -> None:
-        self._site, self._slots, self._budget = site, slots, budget
+        self._deployment, self._slots, self._budget = deployment, slots, budget
         self._rounds_before, self._turns = rounds_before, turns
         self._predicts = any(isinstance(job.collect, Look) for job in jobs)
         self._token = uuid.uuid4().hex
@@ -53,7 +53,8 @@ class Graph:
             s.goal: s for s in self.steps if isinstance(s.goal, Shuffle) and not s.holds
         }
         self._exchanges = {
-            stage: Exchange(site, stage, self.names[step]) for stage, step in self._senders.items()
+            stage: Exchange(deployment, stage, self.names[step])
+            for stage, step in self._senders.items()
         }
         self._rounds: dict[int, list[Step]] = defaultdict(list)
         for step in self._senders.values():
@@ -78,8 +79,8 @@ class Graph:
 
     def _read_again(self, node: Node) -> bool:
         if isinstance(node, Shuffle):
-            return traits_of(node, self._site.p).to_all
-        return isinstance(node, Source) and self._site.layout.spills
+            return traits_of(node, self._deployment.p).to_all
+        return isinstance(node, Source) and self._deployment.layout.spills
 
     def _name(self, step: Step, number: int) -> str:
         """A name that the dashboard shows whole: `round2_join_left-<token>`."""
@@ -93,22 +94,24 @@ class Graph:
 
     def _groups(self, step: Step) -> Sequence[int]:
         if step.servers is None:
-            return self._site.layout.groups
-        return sorted({bisect.bisect_right(self._site.layout.bounds, u) - 1 for u in step.servers})
+            return self._deployment.layout.groups
+        return sorted(
+            {bisect.bisect_right(self._deployment.layout.bounds, u) - 1 for u in step.servers}
+        )
 
     def _add(self, step: Step) -> None:
-        pipeline = self._site.executor.seal(self._pipeline(step))
+        pipeline = self._deployment.executor.seal(self._pipeline(step))
         waits = self._waits(step)
         for group in self.groups[step]:
-            servers = self._site.layout.servers(group)
+            servers = self._deployment.layout.servers(group)
             chosen = servers if step.servers is None else [u for u in servers if u in step.servers]
             task = Assignment(group, servers, chosen)
-            values = [List(*self._values(step, feed, task)) for feed in step.feeds]
+            values = [List(*self._values(step, given, task)) for given in step.inputs]
             key = (self.names[step], group)
             self.tasks[key] = Task(key, run_task, pipeline, task, List(*values), *waits)
 
     def _pipeline(self, step: Step) -> Pipeline:
-        places = {node: n for n, node in enumerate([*step.feeds, *step.kernels])}
+        places = {node: n for n, node in enumerate([*step.inputs, *step.kernels])}
         where = self._where(step)
         kernels = [
             Apply(
@@ -120,11 +123,18 @@ class Graph:
             )
             for node in step.kernels
         ]
-        feeds = [self._feed(step, node) for node in step.feeds]
+        inputs = [self._input(step, node) for node in step.inputs]
         results = [places[node] for node in step.results]
-        site, collect = self._site, self._collector(step)
+        deployment, collect = self._deployment, self._collector(step)
         return Pipeline(
-            site.p, site.seed, feeds, kernels, results, collect, step.goal.step, self._turns
+            deployment.p,
+            deployment.seed,
+            inputs,
+            kernels,
+            results,
+            collect,
+            step.goal.step,
+            self._turns,
         )
 
     def _where(self, step: Step) -> str:
@@ -132,15 +142,15 @@ class Graph:
             return f'round {self._rounds_before + step.after_round + 1}, stage "{step.toward}", '
         if self._predicts:  # the planner knows which stage these rows are for, and adds it
             return ""
-        received = [feed.name for feed in step.feeds if isinstance(feed, Shuffle)]
+        received = [given.name for given in step.inputs if isinstance(given, Shuffle)]
         return f'the result, after stage "{received[0]}", ' if received else "the result, "
 
     def _collector(self, step: Step) -> Collector:
-        goal, most_bytes = step.goal, self._site.executor.resources.most_bytes
+        goal, most_bytes = step.goal, self._deployment.executor.resources.most_bytes
         if isinstance(goal, Job):
             return goal.collect
         if step.holds or not isinstance(goal, Shuffle):
-            return Hold(schema_of(goal), room_to_keep("a flow that is used twice", most_bytes))
+            return Hold(schema_of(goal), quota_to_keep("a flow that is used twice", most_bytes))
         exchange = self._exchanges[goal]
         return Send(
             where=self._where(step).removesuffix(", "),
@@ -148,9 +158,9 @@ class Graph:
             router=goal.router,
             traits=exchange.traits,
             schema=schema_of(goal),
-            bounds=self._site.layout.bounds,
+            bounds=self._deployment.layout.bounds,
             counts=self._budget is not None or exchange.is_weighed,
-            room=room_to_broadcast(goal.name, most_bytes),
+            quota=quota_to_broadcast(goal.name, most_bytes),
             p2p=exchange.name if exchange.through_p2p else None,
         )
 
@@ -159,7 +169,7 @@ class Graph:
         holder = self._holders.get(node)
         return None if holder is step else holder
 
-    def _feed(self, step: Step, node: Node) -> Feed:
+    def _input(self, step: Step, node: Node) -> Input:
         schema = schema_of(node)
         if holder := self._holder(step, node):
             return FromHeld(self.names[holder], node.step, schema)
@@ -171,8 +181,8 @@ class Graph:
         return FromSource(node.step, schema)
 
     def _values(self, step: Step, node: Node, task: Assignment) -> list[Any]:
-        """What the task is handed for one of its feeds."""
-        executor, reads = self._site.executor, self.reads[step, task.group]
+        """What the task is handed for one of its inputs."""
+        executor, reads = self._deployment.executor, self.reads[step, task.group]
         if holder := self._holder(step, node):
             reads[self.names[holder]] = [task.group]
             return [TaskRef((self.names[holder], task.group))]
@@ -185,7 +195,7 @@ class Graph:
             return exchange.parcels(task.group, self.tasks)
         assert isinstance(node, Source)
         columns, reader = schema_of(node).names, node.reader
-        p, runs = self._site.p, _runs(task.chosen)
+        p, runs = self._deployment.p, _runs(task.chosen)
         scans = [reader.scan(columns, p, run, node.conditions) for run in runs]
         return [
             List(scan.read, *(executor.refer(value, self.tasks) for value in scan.inputs))
@@ -199,22 +209,22 @@ class Graph:
             for holder in filter(None, map(self._holders.get, step.goal.after)):
                 receipts = self.fields(holder, "receipt")
                 waits.append(self._once(f"after_{self.names[holder]}", len, receipts))
-        for feed in step.feeds:
-            if isinstance(feed, Shuffle) and not self._holder(step, feed):
+        for given in step.inputs:
+            if isinstance(given, Shuffle) and not self._holder(step, given):
                 if self._budget is not None:
-                    waits.append(self._gate(self._senders[feed].after_round))
-                if self._exchanges[feed].is_weighed:
-                    waits.append(self._weighing(feed))
+                    waits.append(self._budget_check(self._senders[given].after_round))
+                if self._exchanges[given].is_weighed:
+                    waits.append(self._weighing(given))
         return waits
 
     def _weighing(self, broadcast: Shuffle) -> TaskRef:
         """A task that fails if a broadcast is too large for a worker."""
         sender = self._senders[broadcast]
-        room = room_to_broadcast(broadcast.name, self._site.executor.resources.most_bytes)
+        quota = quota_to_broadcast(broadcast.name, self._deployment.executor.resources.most_bytes)
         receipts = self.fields(sender, "receipt")
-        return self._once(f"fits_{self.names[sender]}", check_room, receipts, room)
+        return self._once(f"fits_{self.names[sender]}", check_quota, receipts, quota)
 
-    def _gate(self, after_round: int) -> TaskRef:
+    def _budget_check(self, after_round: int) -> TaskRef:
         """A task that fails if the senders of a round are over the budget."""
         key = f"round{self._rounds_before + after_round + 1}_budget-{self._token}"
         if key in self.tasks:

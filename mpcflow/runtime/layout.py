@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from mpcflow.core.limits import MAX_SERVERS, MEMORY_SHARE
-from mpcflow.core.reader import run_starts
+from mpcflow.base.limits import MAX_SERVERS, MEMORY_SHARE
+from mpcflow.physical.reader import run_starts
 
 _SERVER_BYTES = 16e6  # a server's hash table then stays in the processor's cache
 _GROUP_BYTES = 256e6

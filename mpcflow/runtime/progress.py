@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 
 import dask
 
-from mpcflow.runtime.executors import Tick, ignore
+from mpcflow.runtime.executors.executor import Tick, ignore
 
 _DELAY_SECONDS = 0.3  # a quick run shows no bar
 

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.kernel import UNPARTITIONED, Partitioning
-from mpcflow.core.reader import Conditions, Reader, Sample, Scan, run_starts
-from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import concat, project, take
-from mpcflow.runtime.blocks import Tables
-from mpcflow.runtime.executors import Executor
-from mpcflow.runtime.ledger import not_deterministic
-from mpcflow.runtime.meter import Counts, Output
-from mpcflow.runtime.site import Held, Site
+from mpcflow.compute.sizes import fixed_width
+from mpcflow.compute.tables import concat, project, take
+from mpcflow.physical.kernel import UNPARTITIONED, Partitioning
+from mpcflow.physical.reader import Conditions, Reader, Sample, Scan, run_starts
+from mpcflow.runtime.deployment import Deployment, Held
+from mpcflow.runtime.exchange.blocks import Tables
+from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.metering.ledger import not_deterministic
+from mpcflow.runtime.metering.meter import Counts, Output
 
 
 def payload_of(output: Output, stamp: int) -> Any:
@@ -42,7 +42,7 @@ def fetch_parts(executor: Executor, held: Held) -> list[pa.Table]:
 class Result(Reader):
     """A run's result. At the same `p` it is read where it lies; at another it is dealt anew."""
 
-    site: Site
+    deployment: Deployment
     held: Held
     schema: pa.Schema
     measured: Counts
@@ -51,14 +51,16 @@ class Result(Reader):
 
     def __post_init__(self) -> None:
         self._starts = np.concatenate([[0], np.cumsum(self.measured.rows)])
-        self._group_starts = self._starts[list(self.site.layout.bounds)]
+        self._group_starts = self._starts[list(self.deployment.layout.bounds)]
         self.rows = int(self._starts[-1])
 
     def counts(self, p: int) -> np.ndarray | None:
-        return self.measured.rows if p == self.site.p else super().counts(p)
+        return self.measured.rows if p == self.deployment.p else super().counts(p)
 
     def partitioning(self, p: int, seed: int) -> Partitioning:
-        return self.known if (p, seed) == (self.site.p, self.site.seed) else UNPARTITIONED
+        return (
+            self.known if (p, seed) == (self.deployment.p, self.deployment.seed) else UNPARTITIONED
+        )
 
     def column_bytes(self, column: str) -> float:
         widths = {field.name: fixed_width(field.type) for field in self.schema}
@@ -84,11 +86,11 @@ class Result(Reader):
             for g, output in enumerate(self.held.outputs)
             if cuts[g] < cuts[g + 1]
         ]
-        return concat([each.tables[0] for each in self.site.executor.call(calls)], schema)
+        return concat([each.tables[0] for each in self.deployment.executor.call(calls)], schema)
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
         in_place = self._starts[servers.start : servers.stop + 1]
-        cuts = in_place if p == self.site.p else run_starts(self.rows or 0, p, servers)
+        cuts = in_place if p == self.deployment.p else run_starts(self.rows or 0, p, servers)
         edges = self._group_starts
         overlaps = np.maximum(edges[:-1], cuts[0]) < np.minimum(edges[1:], cuts[-1])
         groups = np.flatnonzero(overlaps).tolist()

@@ -6,28 +6,28 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
+from mpcflow.base.budget import Budget
+from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.segments import Repeat, Segment
-from mpcflow.core.budget import Budget
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.nodes import Slot
-from mpcflow.runtime.ledger import Ledger
-from mpcflow.runtime.pipeline import Collector
+from mpcflow.physical.nodes import Slot
+from mpcflow.runtime.deployment import Deployment, Held
+from mpcflow.runtime.metering.ledger import Ledger
 from mpcflow.runtime.progress import Progress
 from mpcflow.runtime.results import fetch_parts
 from mpcflow.runtime.session import Session
-from mpcflow.runtime.site import Held, Site
 from mpcflow.runtime.steps import Job
+from mpcflow.runtime.task.pipeline import Collector
 
 
 class Runner:
     """One run of a program. `ledger` holds what has been measured so far."""
 
-    def __init__(self, site: Site, budget: Budget | None) -> None:
-        self._session = Session(site)
+    def __init__(self, deployment: Deployment, budget: Budget | None) -> None:
+        self._session = Session(deployment)
         self._budget = budget
         self._progress = Progress()
-        self.ledger = Ledger(site.layout)
+        self.ledger = Ledger(deployment.layout)
 
     def run(self, program: Program, finish: Collector) -> Held:
         """Run `program`, hand its result to `finish`, and keep what that gives."""
@@ -83,7 +83,7 @@ class Runner:
         slots[loop.result] = state
 
     def _is_true(self, done: Held) -> bool:
-        parts = fetch_parts(self._session.site.executor, done)
+        parts = fetch_parts(self._session.deployment.executor, done)
         rows = sum(part.num_rows for part in parts)
         if rows != 1:
             raise MpcflowError(

@@ -6,18 +6,18 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mpcflow.core.budget import Budget
-from mpcflow.core.nodes import Node, Slot
-from mpcflow.core.schemas import schema_of
-from mpcflow.runtime.collectors import Hold, Look
-from mpcflow.runtime.executors import ignore
+from mpcflow.base.budget import Budget
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.nodes import Node, Slot
+from mpcflow.runtime.deployment import Deployment, Held
+from mpcflow.runtime.executors.executor import ignore
 from mpcflow.runtime.graph import Graph
-from mpcflow.runtime.ledger import Receipts, verify
-from mpcflow.runtime.pipeline import Parts
+from mpcflow.runtime.metering.ledger import Receipts, verify
 from mpcflow.runtime.progress import Progress
-from mpcflow.runtime.room import room_to_keep
-from mpcflow.runtime.site import Held, Site
 from mpcflow.runtime.steps import Job, Step
+from mpcflow.runtime.task.collectors import Hold, Look
+from mpcflow.runtime.task.pipeline import Parts
+from mpcflow.runtime.task.quota import quota_to_keep
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,11 @@ class Visit:
 
 
 class Session:
-    """Runs jobs at a site. `slots` are the rows that later jobs may read."""
+    """Runs jobs at a deployment. `slots` are the rows that later jobs may read."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
-        self.p, self.seed = site.p, site.seed
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        self.p, self.seed = deployment.p, deployment.seed
         self.slots: dict[Slot, Held] = {}
 
     def visit(self, visits: Sequence[Visit]) -> list[list[Any]]:
@@ -52,21 +52,23 @@ class Session:
         ]
         if not jobs:
             return []
-        graph = Graph(self.site, jobs, self.slots)
+        graph = Graph(self.deployment, jobs, self.slots)
         keys = [graph.outputs(step) for step in graph.steps[-len(jobs) :]]
-        found, _ = self.site.executor.run(
+        found, _ = self.deployment.executor.run(
             graph.tasks,
             [k for each in keys for k in each],
             [],
             ignore,
-            pinned=self.site.layout.pinned,
+            pinned=self.deployment.layout.pinned,
         )
         return [[found[key].payload for key in each] for each in keys]
 
     def keeping(self, node: Node) -> Job:
         """The job that keeps the rows of `node`."""
-        room = room_to_keep("a flow that is used again", self.site.executor.resources.most_bytes)
-        return Job("keep", (node,), Hold(schema_of(node), room))
+        quota = quota_to_keep(
+            "a flow that is used again", self.deployment.executor.resources.most_bytes
+        )
+        return Job("keep", (node,), Hold(schema_of(node), quota))
 
     def run(
         self,
@@ -81,18 +83,23 @@ class Session:
         if not jobs:
             return [], {}
         graph = Graph(
-            self.site, jobs, self.slots, budget=budget, rounds_before=rounds_before, turns=turns
+            self.deployment,
+            jobs,
+            self.slots,
+            budget=budget,
+            rounds_before=rounds_before,
+            turns=turns,
         )
         steps = sorted(graph.steps, key=lambda step: step.after_round)
         keys = {step: graph.fields(step, "receipt") for step in steps}
         labels = {key: _label(step, rounds_before) for step in steps for key in keys[step]}
         last = graph.steps[-len(jobs) :]
-        found, kept = self.site.executor.run(
+        found, kept = self.deployment.executor.run(
             graph.tasks,
             list(labels),
             [key for step in last for key in graph.outputs(step)],
             progress.follow(labels) if progress else ignore,
-            pinned=self.site.layout.pinned,
+            pinned=self.deployment.layout.pinned,
         )
         receipts = {step: {key[1]: found[key] for key in keys[step]} for step in graph.steps}
         verify(graph, receipts, {held.name: held.stamps for held in self.slots.values()})

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mpcflow.compiler.rounds import rounds_of
-from mpcflow.core.nodes import Map, Node, Shuffle, Slot, upstream
-from mpcflow.runtime.pipeline import Collector
+from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, upstream
+from mpcflow.runtime.task.pipeline import Collector
 
 # Kernels are nested generators, so a longer chain is cut before it fills the stack.
 _MOST_NESTED = 64
@@ -26,14 +26,14 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Runs `kernels` on `feeds` after round `after_round`, for `goal`.
+    """Runs `kernels` on `inputs` after round `after_round`, for `goal`.
 
     The goal is a job, a stage to send, or (with `holds`) a node to keep for several readers.
     """
 
     goal: Job | Node
     holds: bool
-    feeds: Sequence[Node]
+    inputs: Sequence[Node]
     kernels: Sequence[Map]
     results: Sequence[Node]
     servers: Collection[int] | None
@@ -67,7 +67,7 @@ def cut(jobs: Sequence[Job], read_again: Callable[[Node], bool]) -> list[Step]:
         return Step(
             goal=goal,
             holds=holds,
-            feeds=[node for node in nodes if not inside(node)],
+            inputs=[node for node in nodes if not inside(node)],
             kernels=[node for node in nodes if isinstance(node, Map) and inside(node)],
             results=results,
             servers=chosen,

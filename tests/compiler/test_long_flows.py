@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import mpcflow as mf
-from mpcflow.runtime import pipeline
+from mpcflow.runtime.task import pipeline
 from tests.helpers import run_in_both_models
 
 LINKS = {

@@ -1,7 +1,7 @@
 import numpy as np
 
 import mpcflow as mf
-from mpcflow.core.nodes import Shuffle, Source
+from mpcflow.physical.nodes import Shuffle, Source
 from mpcflow.runtime.graph import Graph
 from tests.helpers import run_checked, run_in_both_models, stages
 

@@ -8,8 +8,8 @@ from decimal import Decimal
 import pyarrow as pa
 
 import mpcflow as mf
-from mpcflow.core.expressions_conditions import conditions_of
-from mpcflow.core.expressions_program import Program
+from mpcflow.expr.conditions import conditions_of
+from mpcflow.expr.evaluate import Evaluator
 from tests.io.scans import whole
 
 _FLOATS = [0.0, -0.0, 0.1, 0.5, -1.5, 2.0**53, math.inf, -math.inf, math.nan]
@@ -83,7 +83,7 @@ def random_filter(rng, *kinds):
 
 def passing_ids(flow, condition):
     """The `id`s that pass, and how many rows the reader gave, without the cost of a plan."""
-    test = Program(condition, flow.schema, "filter")
+    test = Evaluator(condition, flow.schema, "filter")
     read = whole(flow, 2, conditions=conditions_of(condition, flow.schema))
     return sorted(read["id"].filter(test(read)).to_pylist()), read.num_rows
 

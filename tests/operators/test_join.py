@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpcflow as mf
-from mpcflow.core.algorithm import Setting, node_of
-from mpcflow.core.kernel import Part
-from mpcflow.core.server import Server
-from mpcflow.core.tables import BATCH_ROWS
+from mpcflow.compute.tables import BATCH_ROWS
+from mpcflow.logical.lowering import Setting, node_of
+from mpcflow.physical.kernel import Part
+from mpcflow.physical.server import Server
 from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models, stages
 
 HOWS = ("inner", "left", "right", "outer", "semi", "anti")

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpcflow as mf
-from mpcflow.core.kernel import Part
-from mpcflow.core.server import Server
-from mpcflow.core.tables import BATCH_ROWS
-from mpcflow.operators.multiway_local import GenericJoin
-from mpcflow.operators.multiway_query import Query
+from mpcflow.compute.tables import BATCH_ROWS
+from mpcflow.operators.multiway.local import GenericJoin
+from mpcflow.operators.multiway.query import Query
+from mpcflow.physical.kernel import Part
+from mpcflow.physical.server import Server
 from tests.helpers import (
     PS,
     assert_same_rows,

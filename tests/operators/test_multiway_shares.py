@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 
-from mpcflow.operators.multiway_query import Query, exponents
-from mpcflow.operators.multiway_shares import best_shares, expected_load
+from mpcflow.operators.multiway.query import Query, exponents
+from mpcflow.operators.multiway.shares import best_shares, expected_load
 
 
 def query(text):

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import mpcflow as mf
-from mpcflow.report.html import notebook_html, plan_html, scaling_html
+from mpcflow.report.html.page import notebook_html, plan_html, scaling_html
 from tests.report import samples
 
 MARKUP = "</svg><script>alert(1)</script>"

@@ -4,7 +4,7 @@ import json
 import pytest
 
 import mpcflow as mf
-from mpcflow.report.html import plan_html, scaling_html
+from mpcflow.report.html.page import plan_html, scaling_html
 from mpcflow.report.saved import load_report
 from mpcflow.report.text import plan_text, scaling_text
 from tests.report import samples

@@ -221,7 +221,7 @@ def test_a_failed_write_leaves_no_result(client, tmp_path):
 
 
 def test_a_run_goes_on_when_the_only_worker_is_restarted(tmp_path, monkeypatch):
-    monkeypatch.setattr("mpcflow.runtime.cluster._POLL_SECONDS", 0.2)
+    monkeypatch.setattr("mpcflow.runtime.executors.cluster._POLL_SECONDS", 0.2)
     flow = Tripwire(tmp_path, "start", 0).at(mf.range(10), "start").shuffle("id")
     with (
         dask.config.set({"mpcflow.worker-timeout": "2m"}),

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from mpcflow.runtime.scatter import Scatter
+from mpcflow.runtime.exchange.scatter import Scatter
 
 ROWS = 5000
 

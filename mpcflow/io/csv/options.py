@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError, column_names, require_choice, whole_number
-from mpcflow.core.type_names import as_type
+from mpcflow.base.errors import MpcflowError, column_names, require_choice, whole_number
+from mpcflow.base.type_names import as_type
 
 # As a separator: any run of spaces and tabs.
 BLANKS = " "

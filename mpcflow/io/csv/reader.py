@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.errors import MpcflowError, require_columns
-from mpcflow.core.tables import concat
+from mpcflow.base.errors import MpcflowError, require_columns
+from mpcflow.compute.tables import concat
 from mpcflow.io.csv.options import CsvOptions
 from mpcflow.io.csv.sniffing import sniff
 from mpcflow.io.csv.syntax import CsvSyntax

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.csv.dialect import QUOTINGS, Dialect
 from mpcflow.io.csv.options import BLANKS, CsvOptions
 from mpcflow.io.csv.syntax import NUMBER, CsvSyntax

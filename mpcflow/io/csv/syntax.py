@@ -12,7 +12,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.csv
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.csv.dialect import Dialect
 from mpcflow.io.csv.options import BLANKS, CsvOptions
 from mpcflow.io.text.blocks import Block, Syntax

@@ -12,8 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.nested_types import rewritten
+from mpcflow.base.errors import MpcflowError
+from mpcflow.base.nested_types import rewritten
 from mpcflow.io.parquet.footer import Footer
 
 _NEAREST = {

@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError, require_distinct
-from mpcflow.core.tables import project
+from mpcflow.base.errors import MpcflowError, require_distinct
+from mpcflow.compute.tables import project
 from mpcflow.io.delta.actions import delta_field, partition_text, statistics
 from mpcflow.io.delta.log import Location, Snapshot, package
 from mpcflow.io.files import StorageOptions

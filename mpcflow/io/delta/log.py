@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import StorageOptions, locate, reading, shown
 
 _READABLE = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "typeWidening", "columnMapping"}

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.sizes import fixed_width
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.sizes import fixed_width
 from mpcflow.io.delta.log import Location
 from mpcflow.io.files import File, StorageOptions, for_each, reading
 from mpcflow.io.parquet.footer import read_footer

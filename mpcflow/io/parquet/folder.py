@@ -10,9 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.core.errors import require_columns
-from mpcflow.core.nested_types import with_wide_index
-from mpcflow.core.tables import project
+from mpcflow.base.errors import require_columns
+from mpcflow.base.nested_types import with_wide_index
+from mpcflow.compute.tables import project
 from mpcflow.io import hive
 from mpcflow.io.files import File, StorageOptions, for_each
 from mpcflow.io.listing import list_files, source_name

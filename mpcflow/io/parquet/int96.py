@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.retyping import retype
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.retyping import retype
 from mpcflow.io.dealing import quotas
 from mpcflow.io.files import File
 from mpcflow.io.parquet.footer import Footer, arrow_reader, opened

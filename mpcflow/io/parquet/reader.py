@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from dask.system import CPU_COUNT
 
-from mpcflow.core.reader import Conditions, Reader, Sample, Scan
-from mpcflow.core.sizes import fixed_width
-from mpcflow.core.tables import compact, concat, project, take
+from mpcflow.compute.sizes import fixed_width
+from mpcflow.compute.tables import compact, concat, project, take
 from mpcflow.io.dealing import bounds, deal, overlapping, quotas, spread
 from mpcflow.io.files import File, for_each
 from mpcflow.io.hive import Constants
 from mpcflow.io.parquet.decoding import Columns, Member, Stretch, pieces
 from mpcflow.io.parquet.footer import Footer, read_footer
 from mpcflow.io.parquet.skipping import Test, may_pass, passing_groups, tests_of
+from mpcflow.physical.reader import Conditions, Reader, Sample, Scan
 
 # A row group can only be read from its start, and each visit decodes a page of every column.
 _LEAST_VISITS, _MOST_VISITS, _ROWS_A_VISIT = 4, 16, 2048

@@ -14,10 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.core.expressions_types import plain
-from mpcflow.core.reader import Conditions
-from mpcflow.core.retyping import retype
+from mpcflow.compute.retyping import retype
+from mpcflow.expr.casts import plain
 from mpcflow.io.parquet.footer import Footer
+from mpcflow.physical.reader import Conditions
 
 _COMPARISONS = {
     "==": operator.eq,

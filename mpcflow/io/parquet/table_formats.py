@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import fsspec
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import File, shown
 
 _ELSE = "Export it as plain Parquet, or pass the list of its current files."

@@ -18,7 +18,7 @@ from typing import IO, Any
 import chardet
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import File, reading
 from mpcflow.io.listing import hidden, some
 

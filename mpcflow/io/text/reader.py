@@ -11,15 +11,15 @@ from itertools import groupby, pairwise
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.reader import Conditions, LeftOut, Reader, Sample, Scan, Tallied
-from mpcflow.core.tables import concat, project, take, windows
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.tables import concat, project, take, windows
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, bounds, by_server, deal, overlapping, spread
 from mpcflow.io.listing import Listing, source_name
 from mpcflow.io.memory import mean_bytes
 from mpcflow.io.text import blocks as text_blocks
 from mpcflow.io.text.blocks import Block, Survey, Syntax, between, in_order, notes_of
+from mpcflow.physical.reader import Conditions, LeftOut, Reader, Sample, Scan, Tallied
 
 # A block's rows, in the named columns.
 Decode = Callable[[Block, Sequence[str]], pa.Table]

@@ -12,8 +12,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError, require_choice
-from mpcflow.core.tables import empty
+from mpcflow.base.errors import MpcflowError, require_choice
+from mpcflow.compute.tables import empty
 from mpcflow.io.files import StorageOptions, locate
 from mpcflow.io.write import naming
 from mpcflow.io.write.errors import writing

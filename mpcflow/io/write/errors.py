@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 
 
 @contextmanager

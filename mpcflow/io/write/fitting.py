@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.retyping import retype
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.retyping import retype
 
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _OR_REPLACE = 'or replace the table with mode="overwrite".'

@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.core.errors import MpcflowError, column_names, require_columns
-from mpcflow.core.tables import project
+from mpcflow.base.errors import MpcflowError, column_names, require_columns
+from mpcflow.compute.tables import project
 from mpcflow.io.hive import NULL
 
 # What Hive escapes.

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mpcflow.core import categories
-from mpcflow.core.errors import MpcflowError, require_choice
-from mpcflow.core.nested_types import with_wide_index
-from mpcflow.core.tables import empty
+from mpcflow.base.errors import MpcflowError, require_choice
+from mpcflow.base.nested_types import with_wide_index
+from mpcflow.compute import categories
+from mpcflow.compute.tables import empty
 from mpcflow.io import hive
 
 GROUP_ROWS = 1 << 18

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from dask.utils import natural_sort_key
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.hive import parsed
 from mpcflow.io.write.folder_names import Values, folder_name, value_name
 

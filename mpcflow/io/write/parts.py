@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from mpcflow.core.categories import is_ordered
-from mpcflow.core.retyping import retype
-from mpcflow.core.sizes import table_bytes
-from mpcflow.core.tables import compact, concat, take
+from mpcflow.compute.categories import is_ordered
+from mpcflow.compute.retyping import retype
+from mpcflow.compute.sizes import table_bytes
+from mpcflow.compute.tables import compact, concat, take
 from mpcflow.io.files import shown
 from mpcflow.io.write.errors import writing
 from mpcflow.io.write.fitting import misfit

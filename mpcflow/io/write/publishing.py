@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import shown
 from mpcflow.io.listing import UNFINISHED
 from mpcflow.io.write.errors import writing

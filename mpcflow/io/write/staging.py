@@ -13,7 +13,7 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
-from mpcflow.core.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError
 from mpcflow.io.files import shown
 from mpcflow.io.write.folder_names import Values
 from mpcflow.io.write.locks import locked

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
-from mpcflow.core.errors import MpcflowError
-from mpcflow.core.retyping import merge_types
-from mpcflow.core.tables import project
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.retyping import merge_types
+from mpcflow.compute.tables import project
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, reading
 from mpcflow.io.listing import UNFINISHED, hidden

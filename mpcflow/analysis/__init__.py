@@ -1,1 +1,0 @@
-"""Predicting loads, and turning predictions and measurements into figures."""

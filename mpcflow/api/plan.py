@@ -1,0 +1,320 @@
+"""Plan: a flow compiled for `p` servers, with each stage's load predicted."""
+
+from __future__ import annotations
+
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any, Never
+
+import pyarrow as pa
+
+from mpcflow.api.run import KeptRun, Run, WrittenRun
+from mpcflow.base.budget import Budget
+from mpcflow.base.errors import BudgetExceeded, MpcflowError, require_choice, whole_number
+from mpcflow.base.limits import MAX_SERVERS
+from mpcflow.base.options import require_options
+from mpcflow.compiler.program import Program
+from mpcflow.io.delta.destination import DeltaDestination
+from mpcflow.io.write.destination import Destination
+from mpcflow.io.write.formats import Csv, Parquet
+from mpcflow.logical.schemas import source_bytes, sources_of, traits_of
+from mpcflow.physical.functions import TypeLearned
+from mpcflow.physical.nodes import Node
+from mpcflow.planning.advice import advise, second_look
+from mpcflow.planning.budgeting import (
+    exceeds,
+    predicted_overload,
+    refusal,
+    run_refusal,
+    small_p_that_fits,
+)
+from mpcflow.planning.drafts import Draft, Planner, loads_by_round
+from mpcflow.planning.figures import Json, figures
+from mpcflow.planning.notes import figure_notes, plan_notes
+from mpcflow.predict.totals import peak
+from mpcflow.report.sentences import implied_notes
+from mpcflow.report.views import Report, View
+from mpcflow.report.wording import counted, size
+from mpcflow.runtime.deployment import Deployment, Held
+from mpcflow.runtime.executors.executor import executor_for
+from mpcflow.runtime.metering.ledger import Ledger
+from mpcflow.runtime.results import Result, payloads
+from mpcflow.runtime.runner import Runner
+from mpcflow.runtime.task.collectors import Hold, Write
+from mpcflow.runtime.task.failures import Overloaded
+from mpcflow.runtime.task.quota import quota_to_broadcast, quota_to_keep
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+FORMAT = 1
+
+
+class Plan(View):
+    """The rounds and stages of a flow, and their predicted loads. `Flow.plan` makes one."""
+
+    def __init__(
+        self,
+        planner: Planner,
+        draft: Draft,
+        budget: Budget | None,
+        client: Client | None,
+        heading: Json,
+    ) -> None:
+        self._planner, self._draft = planner, draft
+        self._budget, self._client, self._heading = budget, client, heading
+
+    @property
+    def p(self) -> int:
+        """The number of servers."""
+        return self._draft.p
+
+    def to_dict(self) -> Json:
+        """The plan as JSON values. Every `measured` is None."""
+        return self._figures(None)
+
+    def run(self, client: Client | None = None) -> Run:
+        """Run on `client`, else on the plan's or the current one, else on threads."""
+        deployment = self._deployment(client)
+        quota = partial(quota_to_keep, "the result", deployment.executor.resources.most_bytes)
+        predicted = self._draft.forecast.output
+        if predicted.basis == "exact" and (sizes := predicted.bytes) is not None:
+            quota().take(sizes.sum() if deployment.executor.shares_memory else sizes.max())
+
+        def keep(program: Program) -> tuple[Held, Ledger]:
+            return self._submit(
+                deployment, program, Hold(program.schema, quota(), True, self._budget)
+            )
+
+        program, (held, ledger) = self._learning_types(keep)
+        assert ledger.result is not None
+        result = Result(deployment, held, program.schema, ledger.result, program.partitioning)
+        return KeptRun(self._report(ledger), result)
+
+    def write_parquet(
+        self,
+        folder: Any,
+        *,
+        mode: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+        compression: str = "snappy",
+        encoding: str = "auto",
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+        **unknown: Never,
+    ) -> Run:
+        """Run, and stream the result into `folder`: a file for each server that has rows.
+
+        The files appear when all are complete. `partition_by` writes hive-style sub-folders.
+        `mode` says what becomes of files that are there: "error" (the default) refuses them,
+        "overwrite" (or `overwrite=True`) replaces them all, "append" keeps them, and
+        "overwrite_partitions" replaces those of the partitions that the result has.
+
+        `compression` is snappy, zstd, gzip, brotli, lz4 or uncompressed. `encoding="plain"` uses
+        only the encodings that old readers know.
+        """
+        require_options(unknown, "write_parquet", self.write_parquet)
+        destination = partial(
+            Destination,
+            folder,
+            format=Parquet(compression, encoding),
+            mode=mode,
+            overwrite=overwrite,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
+
+    def write_csv(
+        self,
+        folder: Any,
+        *,
+        mode: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        overwrite: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+        **unknown: Never,
+    ) -> Run:
+        """As `write_parquet`, but into CSV files, each with a header."""
+        require_options(unknown, "write_csv", self.write_csv)
+        destination = partial(
+            Destination,
+            folder,
+            format=Csv(),
+            mode=mode,
+            overwrite=overwrite,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
+
+    def write_delta(
+        self,
+        path: Any,
+        *,
+        mode: str | None = None,
+        partition_by: str | Sequence[str] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+        client: Client | None = None,
+        **unknown: Never,
+    ) -> Run:
+        """Run, and commit the result to a Delta Lake table as one new version.
+
+        The modes are those of `write_parquet`. The commit is atomic, in an object store too, and
+        safe beside other writers.
+        """
+        require_options(unknown, "write_delta", self.write_delta)
+        destination = partial(
+            DeltaDestination,
+            path,
+            mode=mode,
+            partition_by=partition_by,
+            storage_options=storage_options,
+        )
+        return self._write(destination, client)
+
+    def _write(
+        self,
+        destination_for: Callable[[pa.Schema, int], Destination | DeltaDestination],
+        client: Client | None,
+    ) -> Run:
+        deployment = self._deployment(client)
+
+        def write(program: Program) -> Run:
+            destination = destination_for(program.schema, self.p)
+            try:
+                held, ledger = self._submit(
+                    deployment, program, Write(destination.writer, self._budget)
+                )
+                parts = [part for each in payloads(deployment.executor, held) for part in each]
+            except BaseException:
+                destination.abort()
+                raise
+            written = destination.commit(parts)
+            assert ledger.result is not None
+            return WrittenRun(self._report(ledger), program.schema, written, ledger.result.rows)
+
+        return self._learning_types(write)[1]
+
+    def _deployment(self, client: Client | None) -> Deployment:
+        executor = executor_for(self._client if client is None else client)
+        most = executor.resources.most_bytes
+        for reader in {source.reader for source in self._draft.program.sources}:
+            reader.require_unchanged()
+        for source in self._draft.program.sources:
+            if (share := source_bytes([source]) / self.p) > 2 * most:
+                raise MpcflowError(
+                    f"at p={self.p}, each server's part of {source.reader.name} is about "
+                    f"{size(share)}, more than a worker's memory. Raise p, or leave it out."
+                )
+        for stage in self._draft.program.outline.stages:
+            load = self._draft.forecast.stages[stage.name]
+            if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
+                quota_to_broadcast(stage.name, most).take(load.bytes[0])
+        return Deployment.of(executor, self.p, self._planner.seed, self._draft.bytes)
+
+    def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
+        """Run, and start again whenever a column that was all null shows its type."""
+        program = self._draft.program
+        while True:
+            try:
+                return program, attempt(program)
+            except TypeLearned as lesson:
+                self._planner.learn(lesson)
+                picks, sizes = program.record.picks, program.record.sizes
+                program, _ = self._planner.compile(self.p, "metadata", picks, sizes=sizes)
+
+    def _submit(self, deployment: Deployment, program: Program, finish: Any) -> tuple[Held, Ledger]:
+        runner = Runner(deployment, self._budget)
+        try:
+            return runner.run(program, finish), runner.ledger
+        except Overloaded as found:
+            overloaded = found.with_traceback(None)
+        assert self._budget is not None
+        planner = self._planner.on(deployment.executor)
+        raise BudgetExceeded(run_refusal(planner, self._draft, self._budget, overloaded), self)
+
+    def _report(self, ledger: Ledger) -> Report:
+        return Report(lambda: self._figures(ledger))
+
+    def _figures(self, ledger: Ledger | None) -> Json:
+        found = figures(self._draft.program, self._draft.forecast, self.p, ledger)
+        notes = [*plan_notes(self._draft), *figure_notes(found)]
+        whole = copy.deepcopy(self._heading) | found
+        return whole | {"notes": [*notes, *implied_notes(whole)]}
+
+
+def make_plan(
+    root: Node,
+    p: int | None,
+    model: str,
+    predict: str,
+    budget: int | str | None,
+    seed: int,
+    client: Client | None,
+) -> Plan:
+    """What `Flow.plan` does."""
+    started = time.perf_counter()
+    require_choice(model, ("stateful", "stateless"), "model")
+    require_choice(predict, ("scan", "sample", "metadata"), "predict")
+    if p is not None and (p := whole_number(p, "p", least=1)) > MAX_SERVERS:
+        raise MpcflowError(f"p is {p:,}, but at most {MAX_SERVERS:,} servers are supported.")
+    limit = None if budget is None else Budget.of(budget)
+    planner = Planner(root, model == "stateless", whole_number(seed, "seed"), executor_for(client))
+    try:
+        draft, p_reason = _first_draft(planner, p, predict, limit)
+        heading = {
+            "format": FORMAT,
+            "p": draft.p,
+            "model": model,
+            "predict": predict,
+            "seed": planner.seed,
+            "p_reason": p_reason,
+            "budget": limit and asdict(limit),
+            "stateful": _stateful(planner, draft, predict) if model == "stateless" else None,
+            "advice": list(advise(planner, draft, predict)),
+        }
+        seconds = time.perf_counter() - started
+        heading["planning"] = {"rows_read": int(planner.rows_read), "seconds": seconds}
+        plan = Plan(planner, draft, limit, client, heading)
+        if limit and (over := predicted_overload(draft, limit)):
+            raise BudgetExceeded(
+                refusal(planner, draft, limit, second_look(draft, predict), over), plan
+            )
+        return plan
+    finally:
+        planner.forget()
+
+
+def _first_draft(
+    planner: Planner, p: int | None, mode: str, budget: Budget | None
+) -> tuple[Draft, str | None]:
+    """The draft for `p`; or for a `p` that suits the data, the cluster and the budget, and why."""
+    if p is not None:
+        return planner.draft(p, mode), None
+    resources = planner.executor.resources
+    data = source_bytes(sources_of(planner.root, resources.threads))
+    draft = planner.draft(resources.servers_for(data), mode)
+    fitting = budget and exceeds(draft, budget) and small_p_that_fits(planner, draft, budget, mode)
+    if fitting:
+        return fitting, "a small p that is predicted to fit the budget"
+    return draft, f"chosen for {size(data)} on {counted(resources.threads, 'thread')}"
+
+
+def _stateful(planner: Planner, draft: Draft, mode: str) -> Json:
+    """The stateful plan's figures, and the most that the stateless one may then need."""
+    outline = draft.stateful.outline
+    forecast = planner.analyzer(draft.p, mode).predict(outline.root, outline.stages)
+    rounds, load = len(outline.rounds), peak(loads_by_round(draft.stateful, forecast))
+    if load is None or forecast.input_rows is None:
+        return {"r": rounds, "L": load, "limit": None}
+    return {
+        "r": rounds,
+        "L": load,
+        "limit": -(-int(forecast.input_rows) // draft.p) + rounds * load,
+    }

@@ -1,0 +1,1 @@
+"""Errors, limits and Arrow types, which every layer uses."""

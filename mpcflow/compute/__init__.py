@@ -1,0 +1,1 @@
+"""Hashing, grouping, sorting and moving the rows of one table."""

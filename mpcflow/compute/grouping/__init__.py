@@ -1,0 +1,1 @@
+"""Numbering distinct keys."""

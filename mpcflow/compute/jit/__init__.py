@@ -1,0 +1,1 @@
+"""Compiling loops with numba, which no other package imports."""

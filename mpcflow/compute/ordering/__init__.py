@@ -1,0 +1,1 @@
+"""SQL's order of rows."""

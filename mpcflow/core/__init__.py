@@ -1,1 +1,0 @@
-"""What every layer shares: nodes, kernels, routers, keys and expressions."""

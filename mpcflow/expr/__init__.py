@@ -1,0 +1,1 @@
+"""Expressions: their nodes, their types, and how they are computed."""

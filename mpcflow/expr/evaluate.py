@@ -1,0 +1,208 @@
+"""An expression compiled for a schema: a flat list of steps, so no length needs a deep stack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mpcflow.base.errors import MpcflowError, require_columns, safe
+from mpcflow.compute.categories import NoOrder, is_ordered
+from mpcflow.compute.tables import take
+from mpcflow.expr.builder import Expr
+from mpcflow.expr.casts import Values, cast, cast_literal, plain
+from mpcflow.expr.functions import Mismatch, Operand, rule_for
+
+# Operations that need a later argument only for the rows that the earlier ones left open.
+_SHORT_CIRCUITS = ("when", "&", "|", "fill_null")
+
+
+@dataclass(frozen=True)
+class _Step:
+    """`function` of earlier steps' values (numbered) and of constants, or else a `column`."""
+
+    op: str
+    text: str
+    type: pa.DataType
+    function: Callable[..., Values] | None = None
+    args: tuple[int | pa.Scalar, ...] = ()
+    column: str | None = None
+
+    def apply(self, table: pa.Table, values: Sequence[Values]) -> Values:
+        if self.function is None:
+            return table[self.column]
+        try:
+            return self.function(*values)
+        except (pa.ArrowInvalid, pa.ArrowIndexError, NoOrder) as error:
+            hint = " Cast to a wider type first." if "overflow" in str(error) else ""
+            raise MpcflowError(f"{self.text}: {safe(error).rstrip('.')}.{hint}") from None
+
+
+@dataclass
+class _Rows:
+    """Some of a table's rows, and the values of the steps that have been computed for them."""
+
+    table: pa.Table
+    known: dict[int, Values] = field(default_factory=dict)
+
+
+class Evaluator:
+    """Evaluates an expression on tables that have the `columns` it reads. Its values have `type`.
+
+    A type error is raised on construction, prefixed with `where`.
+    """
+
+    def __init__(self, expr: Expr, schema: pa.Schema, where: str) -> None:
+        self._steps: list[_Step] = []
+        numbers: dict[int, int] = {}
+        for node in _operands_first(expr):
+            args = [arg._detail if arg._op == "lit" else numbers[id(arg)] for arg in node._args]
+            numbers[id(node)] = len(self._steps)
+            self._steps.append(self._compile(node, args, schema, where))
+        self._last_use = {
+            arg: number
+            for number, step in enumerate(self._steps)
+            for arg in step.args
+            if isinstance(arg, int)
+        }
+        self.type = self._steps[-1].type
+        self.columns = frozenset(step.column for step in self._steps if step.column is not None)
+
+    def __call__(self, table: pa.Table) -> pa.ChunkedArray | pa.Array:
+        try:
+            values = self._on_all_rows(table)
+        except MpcflowError:
+            if not any(step.op in _SHORT_CIRCUITS for step in self._steps):
+                raise
+            values = self._on_needed_rows(table)
+        return _for_each_row(values, table.num_rows)
+
+    def _compile(
+        self, node: Expr, args: list[int | pa.Scalar], schema: pa.Schema, where: str
+    ) -> _Step:
+        text = repr(node)
+        if node._op == "col":
+            if node._detail not in schema.names:
+                require_columns(schema, [node._detail], where)
+            return _Step("col", text, schema.field(node._detail).type, column=node._detail)
+        if node._op == "lit":
+            return _Step("lit", text, node._detail.type, _same, (node._detail,))
+        kinds = [self._steps[arg].type if isinstance(arg, int) else arg.type for arg in args]
+        operands = [
+            Operand(plain(kind), ordered=is_ordered(kind))
+            if isinstance(arg, int)
+            else Operand(plain(kind), pa.repeat(arg, 1))
+            for arg, kind in zip(args, kinds, strict=True)
+        ]
+        try:
+            function, wanted = rule_for(node._op, node._detail, operands)
+            args = [
+                arg if isinstance(arg, int) or kind is None else cast_literal(arg, kind)
+                for arg, kind in zip(args, wanted, strict=True)
+            ]
+            function = partial(_cast_then, function, tuple(wanted))
+            nothing = [
+                pa.nulls(0, kind) if isinstance(arg, int) else arg
+                for arg, kind in zip(args, kinds, strict=True)
+            ]
+            # With constants alone the result would be computed, and might fail in a dead branch.
+            if not any(isinstance(arg, int) for arg in args):
+                nothing[0] = pa.nulls(0, nothing[0].type)
+            return _Step(node._op, text, function(*nothing).type, function, tuple(args))
+        except (Mismatch, pa.ArrowException, TypeError, ValueError) as error:
+            raise MpcflowError(f"{where}: in {text}: {safe(error).rstrip('.')}.") from None
+
+    def _on_all_rows(self, table: pa.Table) -> Values:
+        """Every step on every row: the fast way, but a branch may fail where it is not taken."""
+        known: dict[int, Values] = {}
+        for number, step in enumerate(self._steps):
+            values = [known[arg] if isinstance(arg, int) else arg for arg in step.args]
+            known[number] = step.apply(table, values)
+            for arg in step.args:
+                if isinstance(arg, int) and self._last_use[arg] == number:
+                    known.pop(arg, None)
+        return known[len(self._steps) - 1]
+
+    def _on_needed_rows(self, table: pa.Table) -> Values:
+        """Each step only on the rows whose result depends on it."""
+        everything = _Rows(table.select(list(self.columns) or table.column_names[:1]))
+        pending = [self._evaluate(len(self._steps) - 1, everything)]
+        while pending:
+            if (request := next(pending[-1], None)) is None:
+                pending.pop()
+            else:
+                pending.append(self._evaluate(*request))
+        return everything.known[len(self._steps) - 1]
+
+    def _evaluate(self, number: int, rows: _Rows) -> Iterator[tuple[int, _Rows]]:
+        """Fill `rows.known[number]`. What it yields, the caller evaluates before it goes on."""
+        step, size = self._steps[number], rows.table.num_rows
+        values: list[Values] = []
+        for arg, needed in zip(step.args, _needed_rows(step.op, values, size), strict=False):
+            if not isinstance(arg, int):
+                values.append(arg)
+            elif not needed.any():
+                values.append(pa.nulls(size, self._steps[arg].type))
+            elif arg in rows.known or needed.all():
+                if arg not in rows.known:
+                    yield arg, rows
+                values.append(rows.known[arg])
+            else:
+                some = _Rows(take(rows.table, np.flatnonzero(needed)))
+                yield arg, some
+                found = pa.table({"": _for_each_row(some.known[arg], some.table.num_rows)})
+                values.append(take(found, np.cumsum(needed) - 1, ~needed)[0])
+        rows.known[number] = step.apply(rows.table, values)
+
+
+def _needed_rows(op: str, values: list[Values], size: int) -> Iterator[np.ndarray]:
+    """For each argument of `op`, the rows that need it. The caller fills `values` as it goes."""
+    open_rows = np.ones(size, bool)
+    while True:
+        yield open_rows
+        if op == "when":
+            taken = open_rows & _where(values[-1], True, size)
+            yield taken
+            open_rows = open_rows & ~taken
+        elif op == "fill_null":
+            open_rows = _where(pc.is_null(values[-1]), True, size)
+        elif op in ("&", "|"):
+            open_rows = ~_where(values[-1], op == "|", size)
+
+
+def _where(flags: Values, wanted: bool, size: int) -> np.ndarray:
+    matches = pc.equal(cast(_for_each_row(flags, size), pa.bool_()), wanted)
+    return matches.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _for_each_row(values: Values, rows: int) -> pa.ChunkedArray | pa.Array:
+    return pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
+
+
+def _same(value: Values) -> Values:
+    return value
+
+
+def _cast_then(
+    function: Callable[..., Values], kinds: Sequence[pa.DataType | None], *values: Values
+) -> Values:
+    pairs = zip(values, kinds, strict=True)
+    return function(*(value if kind is None else cast(value, kind) for value, kind in pairs))
+
+
+def _operands_first(root: Expr) -> Iterator[Expr]:
+    """Each part of `root` once, but for the literals inside it."""
+    seen: set[int] = set()
+    stack = [(root, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in reversed(node._args) if arg._op != "lit")

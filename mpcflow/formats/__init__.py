@@ -1,0 +1,1 @@
+"""pandas, polars, NumPy and Python values, to and from Arrow."""

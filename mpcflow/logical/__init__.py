@@ -1,0 +1,1 @@
+"""What a flow computes, whatever the algorithm."""

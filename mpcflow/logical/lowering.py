@@ -1,0 +1,133 @@
+"""What an operator is told at plan time, and what it answers: algorithms with their bounds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from mpcflow.base.errors import MpcflowError
+from mpcflow.physical.nodes import Choice, Node
+
+
+class Handle:
+    """A node as users and operators hold it. `Flow` adds the methods."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def _derive(self, node: Node) -> Self:
+        return type(self)(node)
+
+
+H = TypeVar("H", bound=Handle)
+
+
+def node_of(flow: object, where: str = "a step", advice: str | None = None) -> Node:
+    """The node behind a flow. `advice` says what to give in place of anything else."""
+    if not isinstance(flow, Handle):
+        advice = advice or _how_to_make_one(flow)
+        raise MpcflowError(f"{where}: expected a Flow, not {type(flow).__name__}. {advice}")
+    return flow._node
+
+
+def _how_to_make_one(value: object) -> str:
+    if isinstance(value, list | tuple) and any(isinstance(item, Handle) for item in value):
+        return "Give one Flow: combine several with union or join."
+    if value is None or isinstance(value, tuple) or np.isscalar(value):
+        return "Give one Flow: a source such as mf.range(10), or what a flow's methods return."
+    return "mf.from_data(...) makes one from a table."
+
+
+@dataclass(frozen=True)
+class Size:
+    """How large a flow is thought to be. `most` rows cannot be exceeded. None is unknown."""
+
+    rows: float | None = None
+    bytes: float | None = None
+    most: int | None = None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What an operator may shape itself by: `p`, and the sizes of its inputs."""
+
+    p: int
+    _measure: Callable[[Node], Size] = lambda node: Size()
+
+    def size(self, flow: Handle) -> Size:
+        """The size of `flow`, as well as the plan's `predict` mode can tell."""
+        return self._measure(node_of(flow))
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The load that theory promises. `load(p, inputs, output)` takes rows and gives rows.
+
+    A `worst_case` bound is over all inputs of these sizes: a given input may need far less.
+    """
+
+    formula: str
+    load: Callable[[int, Sequence[float], float], float]
+    worst_case: bool = False
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """One way to compute an operator. `details` are shown in the plan, and must be JSON."""
+
+    strategy: str
+    flow: Handle
+    bound: Bound | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Alternatives:
+    """Algorithms with the same result, the simplest first.
+
+    `default` is the strategy to take when loads cannot be predicted, for the given `reason`.
+    If the user asked for it, it is `forced`, and the others only serve as advice. With
+    `first_even`, the first that is predicted to spread evenly wins, and the rest are not tried.
+    """
+
+    algorithms: Sequence[Algorithm]
+    default: str
+    reason: str = ""
+    forced: bool = False
+    first_even: bool = False
+
+    @property
+    def strategies(self) -> list[str]:
+        """The strategies on offer."""
+        return [each.strategy for each in self.algorithms]
+
+    def named(self, strategy: str) -> Algorithm:
+        """The algorithm of that strategy."""
+        return self.algorithms[self.strategies.index(strategy)]
+
+
+def only(offer: Handle | Algorithm | Alternatives) -> Alternatives:
+    """Any answer of an operator, as alternatives."""
+    if isinstance(offer, Handle):
+        offer = Algorithm("", offer)
+    if isinstance(offer, Algorithm):
+        offer = Alternatives([offer], offer.strategy, forced=True)
+    return offer
+
+
+def expand(name: str, build: Callable[..., H | Algorithm | Alternatives], first: H, *rest: H) -> H:
+    """The operator `name`: at plan time, `build(setting, first, *rest)` gives its flow.
+
+    `build` may read its inputs' schemas, and raises if they do not fit. It is called more than
+    once, so it only builds.
+    """
+    inputs = tuple(node_of(flow, name) for flow in (first, *rest))
+    kind = type(first)
+
+    def offers(setting: Setting, *nodes: Node) -> Alternatives:
+        return only(build(setting, *map(kind, nodes)))
+
+    return first._derive(Choice(name=name, build=offers, inputs=inputs))

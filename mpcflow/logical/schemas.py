@@ -1,0 +1,142 @@
+"""Finding a node's schema: from its kernel, or by trying the flow on the sources' first rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from mpcflow.base.limits import require_few_steps
+from mpcflow.compute.tables import conform, empty, project, windows
+from mpcflow.logical.lowering import Setting, node_of
+from mpcflow.physical.kernel import Part
+from mpcflow.physical.nodes import Choice, Loop, Map, Node, Shuffle, Slot, Source, upstream
+from mpcflow.physical.routers import Traits, check_inputs, traits
+from mpcflow.physical.server import Server
+
+TRIAL_ROWS = 1000
+
+
+def schema_of(node: Node) -> pa.Schema:
+    """The node's schema. Raises if the node, or one before it, does not fit its inputs."""
+    return _resolve(node, "schema", _schema)
+
+
+def known_without_trial(node: Node) -> bool:
+    """Whether `schema_of(node)` is one step's work, and calls none of the user's code."""
+    if not all("schema" in parent.memo for parent in node.inputs):
+        return False
+    if isinstance(node, Map) and not node.kernel.builtin:
+        return node.kernel.schema(*map(schema_of, node.inputs)) is not None
+    return node.builtin if isinstance(node, Choice) else True
+
+
+def traits_of(stage: Shuffle, p: int) -> Traits:
+    """What may be assumed about the stage's router."""
+    return traits(stage.router, schema_of(stage.data), p)
+
+
+def source_bytes(sources: Iterable[Source]) -> float:
+    """About how many bytes the columns of `sources` have."""
+    return sum(
+        source.reader.estimated_rows * source.reader.column_bytes(name)
+        for source in sources
+        for name in schema_of(source).names
+    )
+
+
+def sources_of(root: Node, p: int) -> list[Source]:
+    """The sources of a flow, also those that only a function given to `defer` knows of."""
+
+    visited = itertools.count()
+
+    def inputs(node: Node) -> Sequence[Node]:
+        require_few_steps(next(visited))
+        if isinstance(node, Choice) and not node.builtin:
+            return [node_of(each.flow) for each in node.offers(Setting(p)).algorithms]
+        return node.inputs
+
+    return [node for node in upstream([root], inputs) if isinstance(node, Source)]
+
+
+def _resolve(root: Node, key: str, compute: Callable[[Node], Any]) -> Any:
+    """Fill `memo[key]` of `root` and of what it depends on, inputs first, without recursion."""
+    stack = [root]
+    while stack:
+        node = stack[-1]
+        if key in node.memo:
+            stack.pop()
+        elif missing := [parent for parent in _depends_on(node) if key not in parent.memo]:
+            stack.extend(missing)
+        else:
+            node.memo[key] = compute(node)
+    return root.memo[key]
+
+
+def _depends_on(node: Node) -> Sequence[Node]:
+    if isinstance(node, Choice) and all("schema" in parent.memo for parent in node.inputs):
+        return [_on_one_server(node)]
+    if isinstance(node, Slot) and "first" in node.memo:
+        return [node.memo["first"]]
+    return node.inputs
+
+
+def _on_one_server(choice: Choice) -> Node:
+    if "flow" not in choice.memo:
+        offers = choice.offers(Setting(1))
+        choice.memo["flow"] = node_of(offers.named(offers.default).flow)
+    return choice.memo["flow"]
+
+
+def state_slot(first: Node) -> Slot:
+    """The slot for a loop's state, which a trial fills with the rows of the `first` state."""
+    slot = Slot(schema=pa.schema(field.with_nullable(True) for field in schema_of(first)))
+    slot.memo["first"] = first
+    return slot
+
+
+def _schema(node: Node) -> pa.Schema:
+    if isinstance(node, Source):
+        schema = node.reader.schema
+        return schema if node.columns is None else project(schema, node.columns)
+    if isinstance(node, Slot):
+        return node.schema
+    if isinstance(node, Choice):
+        return schema_of(_on_one_server(node))
+    if isinstance(node, Loop):
+        return node.state.schema
+    inputs = [parent.memo["schema"] for parent in node.inputs]
+    if isinstance(node, Shuffle):
+        check_inputs(node.router, f'stage "{node.name}"', *inputs[: 1 + len(node.sides)])
+        unsent = traits(node.router, inputs[0], 1).uses_up
+        sent = node.columns or [name for name in inputs[0].names if name not in unsent]
+        return project(inputs[0], sent)
+    assert isinstance(node, Map)
+    declared = node.kernel.schema(*inputs)
+    if declared is not None:
+        return declared
+    for parent in node.inputs:
+        _resolve(parent, "trial", _trial)
+    node.memo["trial"] = _try_kernel(node)
+    return node.memo["trial"].schema
+
+
+def _trial(node: Node) -> pa.Table:
+    """The node's first rows, on one server with nothing routed."""
+    schema = schema_of(node)
+    if isinstance(node, Source):
+        return node.reader.head(TRIAL_ROWS).select(schema.names)
+    if isinstance(node, Map):
+        return conform(_try_kernel(node), schema)
+    before = _depends_on(node)
+    return before[0].memo["trial"].select(schema.names) if before else empty(schema)
+
+
+def _try_kernel(node: Map) -> pa.Table:
+    tables = [parent.memo["trial"] for parent in node.inputs]
+    output = node.kernel.trial(Server(0, 1), *(Part(table.schema, [table]) for table in tables))
+    if "schema" not in node.memo:
+        return next(iter(output)).slice(0, TRIAL_ROWS)
+    return next(windows(output, TRIAL_ROWS), empty(node.memo["schema"]))

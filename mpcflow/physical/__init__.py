@@ -1,0 +1,1 @@
+"""What runs: sources, kernels on each server, and shuffles between them."""

@@ -1,0 +1,123 @@
+"""The analyzer: sizes and choices while a flow is lowered, then the forecast of its plan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+
+from mpcflow.logical.lowering import Size
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.nodes import Node, Shuffle
+from mpcflow.predict.choosing import can_rule_out_skew, choose, first_not_uneven
+from mpcflow.predict.facts import facts_of
+from mpcflow.predict.forecast import Forecast
+from mpcflow.predict.forecaster import Forecaster
+from mpcflow.predict.front import LARGE
+from mpcflow.predict.memo import Memo
+from mpcflow.predict.passes.samples import Samples
+from mpcflow.predict.passes.scan import Scanner
+from mpcflow.predict.passes.watching import Watch
+from mpcflow.predict.sketch.sketch import CAP
+from mpcflow.predict.sketcher import Evidence, Sketcher, rows_to_draw
+from mpcflow.predict.widths import fixed_bytes, widths_of
+from mpcflow.runtime.task.allocator import expect_large_arrays
+
+_SAMPLE_ROWS = 50_000
+_GLANCE_ROWS = 8192
+# A size that is off by less than this factor is no reason for another pass.
+_MISJUDGED = 1.5
+
+
+class Analyzer:
+    """Predicts loads on the scanner's servers. `mode` is "scan", "sample" or "metadata"."""
+
+    def __init__(self, scanner: Scanner, mode: str) -> None:
+        expect_large_arrays()
+        self._evidence = Evidence(scanner, mode == "scan", Samples(scanner, _SAMPLE_ROWS))
+        self._facts = Memo(partial(facts_of, scanner.p))
+        self._widths = Memo(partial(widths_of, _nothing_seen))
+        self._rough = None if mode == "metadata" else Sketcher(self._evidence, self._facts)
+        self._glance = Sketcher(
+            Evidence(scanner, False, Samples(scanner, _GLANCE_ROWS)), self._facts
+        )
+        self._glanced: dict[int, tuple[int, str]] = {}
+        self._sampled: dict[int, float | None] = {}  # rows by lineage
+        self._on_trust = True
+        self._trusted = False
+
+    @property
+    def rows_read(self) -> int:
+        """The source rows read so far, counted again in each pass."""
+        return self._evidence.scanner.rows_read
+
+    def size(self, node: Node) -> Size:
+        """How large `node` is, from metadata or a bounded sample."""
+        facts = self._facts(node)
+        rows = facts.total
+        if self._rough is not None and not facts.full:
+            lineage = self._evidence.lineage(node)
+            if lineage not in self._sampled:
+                self._rough.sketch({node: ()})
+                sketch = self._rough.made.get(node)
+                self._sampled[lineage] = rows if sketch is None else sketch.total
+            misjudged = self._is_misjudged(lineage)
+            rows = self._evidence.totals[lineage] if misjudged else self._sampled[lineage]
+        if rows is None:
+            return Size(most=facts.most)
+        width = fixed_bytes(schema_of(node)) + sum(self._widths(node).values())
+        return Size(rows, rows * width, facts.most)
+
+    def choose(
+        self, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node], first_even: bool
+    ) -> tuple[int, str] | None:
+        """The index of the best of an operator's algorithms and why, if samples can tell."""
+        if self._rough is None:
+            return None
+        if first_even and self._is_scanned(inputs):
+            operator = self._evidence.lineage(candidates[-1][1])
+            if self._on_trust and operator not in self._glanced:
+                self._glanced[operator] = first_not_uneven(self._glance, candidates, inputs)
+            if pick := self._glanced.get(operator):
+                is_final = pick[0] == len(candidates) - 1
+                if is_final or self._on_trust:
+                    self._trusted |= not is_final
+                    return pick
+        return choose(self._rough, candidates, inputs, first_even)
+
+    def is_contradicted(self) -> bool:
+        """Whether to choose again, now that the scan decides.
+
+        That is so if an algorithm was taken on trust, or the samples were wrong about a size.
+        """
+        again = self._on_trust and (self._trusted or any(map(self._is_misjudged, self._sampled)))
+        self._on_trust = False
+        return again
+
+    def _is_misjudged(self, lineage: int) -> bool:
+        sampled, counted = self._sampled[lineage], self._evidence.totals.get(lineage)
+        if sampled is None or counted is None:
+            return False
+        return max(sampled, counted) > _MISJUDGED * min(sampled, counted)
+
+    def forget_stages(self) -> None:
+        """Drop the sketches that later plans take over: their stages may route differently."""
+        self._evidence.kept.clear()
+
+    def _is_scanned(self, inputs: Sequence[Node]) -> bool:
+        """Whether `predict` will count where these large inputs go, and see enough to choose."""
+        places, p = list(map(self._evidence.place, inputs)), self._evidence.scanner.p
+        rows = [place.source_rows for place in places]
+        large = sum(rows) > LARGE and min(rows) > CAP and all(place.front for place in places)
+        drawn = rows_to_draw(sum(rows), p)
+        return self._evidence.may_scan and large and can_rule_out_skew(rows, drawn, p)
+
+    def predict(self, root: Node, stages: Sequence[Shuffle]) -> Forecast:
+        """The loads of `stages`, and of the result `root`."""
+        watch = Watch(self._glance, self._evidence.place)
+        return Forecaster(root, stages, self._evidence, self._rough, watch).forecast()
+
+
+def _nothing_seen(node: Node) -> pa.Table | None:
+    return None

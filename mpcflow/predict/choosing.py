@@ -1,0 +1,176 @@
+"""Picking one of an operator's algorithms by the loads that samples predict."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from mpcflow.logical.schemas import traits_of
+from mpcflow.physical.behaviour import Pairs
+from mpcflow.physical.nodes import Map, Node, Shuffle, upstream
+from mpcflow.predict.memo import feeds
+from mpcflow.predict.needs import united
+from mpcflow.predict.sketch.sketch import Sketch
+from mpcflow.predict.sketcher import Sketcher
+
+# A load within this factor of the mean is even.
+_EVEN = 1.3
+# A later algorithm must cost less than this share of an earlier one's.
+_CLEARLY_LESS = 0.8
+# Estimates that may be off by more than this factor decide nothing.
+_TOO_DOUBTFUL = math.log(2.5)
+# By bad luck, a sample may have met a key this many times too few.
+_UNSEEN = 2
+# A key that the samples could have missed may make this many servers' shares of a join.
+_MOST_HIDDEN = 2
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One algorithm's predicted loads, summed over its data rounds, and its output."""
+
+    strategy: str
+    load: float
+    mean: float
+    output: Sketch
+    share: float  # (IN + OUT)/p
+    risky: bool  # the samples are too small to rule out skew
+
+    @property
+    def excess(self) -> float:
+        """The rows by which the fullest server's output is above the mean."""
+        return float(self.output.spread.rows.max() - self.output.spread.rows.mean())
+
+    @property
+    def cost(self) -> float:
+        return self.load + max(0.0, self.excess - (_EVEN - 1) * self.share)
+
+    @property
+    def is_even(self) -> bool:
+        chance = 3 * math.sqrt(self.mean) + 3
+        allowed = (_EVEN - 1) * self.share + chance
+        return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
+
+    @property
+    def objection(self) -> str:
+        return f"{self.strategy} would be uneven: {self}"
+
+    def __str__(self) -> str:
+        output = self.output.spread.rows
+        text = f"L ≈ {self.load:,.0f} rows (mean {self.mean:,.0f})"
+        if output.max() > _EVEN * output.mean():
+            text += f", up to {output.max():,.0f} of the result (mean {output.mean():,.0f})"
+        return text
+
+
+def choose(
+    sketcher: Sketcher,
+    candidates: Sequence[tuple[str, Node]],
+    inputs: Sequence[Node],
+    first_even: bool,
+) -> tuple[int, str] | None:
+    """The index of the best candidate and why, or None if the samples cannot tell."""
+    trials = (_try(sketcher, strategy, root, inputs) for strategy, root in candidates)
+    return _first_even(trials, len(candidates) - 1) if first_even else _cheapest(trials)
+
+
+def first_not_uneven(
+    sketcher: Sketcher, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node]
+) -> tuple[int, str]:
+    """The first candidate that samples do not rule out, and why the earlier ones are."""
+    uneven = []
+    for strategy, root in candidates[:-1]:
+        trial = _try(sketcher, strategy, root, inputs)
+        if trial is None or trial.is_even:
+            break
+        uneven.append(trial.objection)
+    return len(uneven), "; ".join(uneven)
+
+
+def can_rule_out_skew(inputs: Sequence[int], drawn: int, p: int) -> bool:
+    """Whether `drawn` rows of inputs with so many rows would show that even keys are no risk.
+
+    Such a sample meets some key about three times, and the output is about as large as the input.
+    """
+    hidden = math.prod((3 + _UNSEEN) * rows / drawn for rows in inputs)
+    return hidden <= _MOST_HIDDEN * 2 * sum(inputs) / p
+
+
+def _first_even(trials: Iterator[_Trial | None], last: int) -> tuple[int, str] | None:
+    """The last candidate is the one for any input, so it needs no trial."""
+    uneven: list[str] = []
+    for i, trial in enumerate(islice(trials, last)):
+        if trial is not None and not trial.is_even:
+            uneven.append(trial.objection)
+        elif trial is not None and not trial.risky:
+            return i, "; ".join([*uneven, f"{trial.strategy} spreads evenly: {trial}"])
+    return (last, "; ".join(uneven)) if uneven else None
+
+
+def _cheapest(trials: Iterator[_Trial | None]) -> tuple[int, str] | None:
+    made: list[_Trial] = []
+    best = 0
+    for i, trial in enumerate(trials):
+        if trial is None or trial.risky:
+            return None
+        made.append(trial)
+        if trial.cost < _CLEARLY_LESS * made[best].cost:
+            best = i
+    return best, "; ".join(f"{trial.strategy}: {trial}" for trial in made)
+
+
+def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) -> _Trial | None:
+    own = [
+        n for n in upstream([root], lambda n: () if n in inputs else n.inputs) if n not in inputs
+    ]
+    rounds: dict[Node, int] = {}
+    for node in own:
+        before = max((rounds.get(parent, 0) for parent in node.inputs), default=0)
+        rounds[node] = before + isinstance(node, Shuffle)
+    stages = [node for node in own if isinstance(node, Shuffle) and not node.control]
+    sketcher.sketch(dict.fromkeys([*inputs, *stages, root], ()))
+    if any(node not in sketcher.made for node in [*inputs, *stages, root]):
+        return None
+    loads: dict[int, np.ndarray | float] = defaultdict(float)
+    for stage in stages:
+        loads[rounds[stage]] = loads[rounds[stage]] + sketcher.made[stage].spread.rows
+    load = sum(float(np.max(rows)) for rows in loads.values())
+    mean = sum(float(np.mean(rows)) for rows in loads.values())
+    output = sketcher.made[root]
+    risky = any(sketcher.made[stage].doubt > _TOO_DOUBTFUL for stage in stages)
+    share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
+    risky = risky or any(_hidden_pairs(sketcher, node) > _MOST_HIDDEN * share for node in own)
+    return _Trial(strategy, load, mean, output, share, risky)
+
+
+def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
+    """The most rows that one key could give a server in a join, and not show in the samples."""
+    if not isinstance(node, Map) or not isinstance(behaviour := node.kernel.behaviour, Pairs):
+        return 0
+    if behaviour.how in ("semi", "anti") or any(n not in sketcher.made for n in feeds(node)):
+        return 0
+    sides = [sketcher.made[parent] for parent in node.inputs]
+    spread_out = any(
+        isinstance(parent, Shuffle) and not traits_of(parent, sides[0].p).keys
+        for parent in node.inputs
+    )
+    if spread_out or all(side.complete for side in sides):
+        return 0
+    keys = behaviour.left_on, behaviour.right_on
+    sketcher.sketch(united(zip(node.inputs, map(set, keys), strict=True)))
+    if any(parent not in sketcher.made for parent in node.inputs):
+        return math.inf
+    return math.prod(map(_largest_unseen, map(sketcher.made.__getitem__, node.inputs), keys))
+
+
+def _largest_unseen(sketch: Sketch, keys: Sequence[str]) -> float:
+    """The most rows that a key may have, given how often the sample has met any."""
+    flat = sketch.uncovered()
+    codes = flat.index(keys).codes
+    largest = float(np.bincount(codes, flat.weights).max(initial=0))
+    return largest + (0 if flat.rate >= 1 else _UNSEEN / flat.rate)

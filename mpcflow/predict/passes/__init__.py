@@ -1,0 +1,1 @@
+"""Reading the data: counts and bounded samples."""

@@ -1,0 +1,266 @@
+"""Passes over the real data, on the workers. Only counts and bounded samples come back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.compiler.pruning import prune
+from mpcflow.compute.buffers import read_only
+from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.sizes import LENGTH_BYTES, fixed_width, row_bytes, table_bytes, text_offsets
+from mpcflow.logical.schemas import schema_of, source_bytes, traits_of
+from mpcflow.physical.kernel import Part
+from mpcflow.physical.nodes import Map, Node, Shuffle, Source, rewrite, upstream
+from mpcflow.physical.routers import Router, Routes, Stay, Traits, reads, traits
+from mpcflow.physical.routing import route
+from mpcflow.physical.server import Server
+from mpcflow.predict.memo import feeds
+from mpcflow.predict.needs import united
+from mpcflow.predict.passes.footprint import require_room
+from mpcflow.predict.passes.reservoir import Draw, Drawn, Reservoir, Share, merged
+from mpcflow.runtime.deployment import Deployment
+from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.session import Session, Visit
+from mpcflow.runtime.task.failures import located
+
+Visited = Iterator[tuple[Server, Sequence[Part]]]
+
+
+class TooMuchWork(Exception):
+    """A pass met more rows than planning may spend on it."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """What each server receives in a stage: its rows, and the bytes of the `sized` columns."""
+
+    rows: np.ndarray
+    bytes: np.ndarray
+    sized: tuple[str, ...]
+
+
+class Scanner:
+    """Counts, samples and looks up the rows of nodes, and keeps track of the rows read."""
+
+    def __init__(self, executor: Executor, p: int, seed: int) -> None:
+        self._executor, self.p, self.seed = executor, p, seed
+        self.rows_read = 0
+
+    def survey(
+        self, stages: Sequence[Shuffle], draws: Sequence[tuple[Node, Draw]]
+    ) -> tuple[dict[Shuffle, Count], list[Drawn]]:
+        """In one pass, route the rows of `stages` without sending them, and make the `draws`."""
+        wanted = united((node, draw.reads) for node, draw in draws)
+        for stage in stages:
+            wanted.setdefault(stage.data, set()).update(_to_count(stage))
+            wanted.update({side: set(schema_of(side).names) for side in stage.sides})
+        if not wanted:
+            return {}, []
+        at = {node: i for i, node in enumerate(wanted)}
+        tallies = [self._tally(stage, at, wanted[stage.data]) for stage in stages]
+        jobs = [(at[node], draw, self._is_copied(node)) for node, draw in draws]
+        results = self._visit(wanted, partial(_survey, tallies, jobs))
+        counts = {}
+        for i, (stage, tally) in enumerate(zip(stages, tallies, strict=True)):
+            rows, sizes = np.sum([sums[i] for sums, _ in results], axis=0)
+            counts[stage] = Count(rows, sizes, tally.sized)
+        drawn = [
+            merged(draw, [shares[i] for _, shares in results], schema_of(node), self.p)
+            for i, (node, draw) in enumerate(draws)
+        ]
+        return counts, drawn
+
+    def draw(self, draws: Mapping[Node, Draw]) -> dict[Node, Drawn]:
+        """Make the `draws` in one pass."""
+        return dict(zip(draws, self.survey([], list(draws.items()))[1], strict=True))
+
+    def call(self, node: Map, draw: Draw, servers: Sequence[int], most: int) -> Drawn:
+        """Run `node` on just `servers`, on their true inputs. Each may give `most` rows."""
+        collect = partial(_stream, draw, most)
+        shares = self._visit({node: draw.reads}, collect, sorted(servers))
+        if any(share is None for share in shares):
+            raise TooMuchWork
+        return merged(draw, shares, schema_of(node), self.p)
+
+    def _visit(
+        self, wanted: Mapping[Node, Collection[str]], collect: Any, servers: list[int] | None = None
+    ) -> list[Any]:
+        bare = rewrite(list(wanted), _bare)
+        joined: dict[Node, set[str]] = {}
+        for node, columns in zip(bare, wanted.values(), strict=True):
+            joined.setdefault(node, set()).update(columns)
+        pruned = dict(zip(joined, prune(joined), strict=True))
+        nodes = list(pruned.values())
+        behind = upstream(nodes, feeds)
+        sources = [node for node in behind if isinstance(node, Source)]
+        require_room(behind, self.p, self._executor.resources)
+        rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
+        if servers is not None:
+            nodes = rewrite(nodes, partial(_only_to, servers, self.p))
+            if not any(isinstance(node, Shuffle) for node in behind):
+                rows = rows * len(servers) // self.p
+        self.rows_read += rows
+        at = {node: i for i, node in enumerate(pruned)}
+        places = [at[node] for node in bare]
+        visit = Visit(nodes, partial(_by_place, collect, places), servers=servers)
+        deployment = Deployment.of(self._executor, self.p, self.seed, source_bytes(sources))
+        return Session(deployment).visit([visit])[0]
+
+    def _is_copied(self, node: Node) -> bool:
+        return isinstance(node, Shuffle) and traits_of(node, self.p).to_all
+
+    def _tally(self, stage: Shuffle, at: Mapping[Node, int], read: Collection[str]) -> _Tally:
+        sized = tuple(name for name in varying(schema_of(stage)) if name in read)
+        places = [at[node] for node in feeds(stage)]
+        return _Tally(stage.name, stage.router, traits_of(stage, self.p), stage.step, places, sized)
+
+
+def varying(schema: pa.Schema) -> list[str]:
+    """The columns whose values differ in size."""
+    return [field.name for field in schema if fixed_width(field.type) is None]
+
+
+def _to_count(stage: Shuffle) -> list[str]:
+    """The columns that routing reads, and those whose sizes come at no cost."""
+    made_anyway = isinstance(stage.data, Map) and not stage.data.kernel.builtin
+    sized = varying(schema_of(stage)) if stage.control or made_anyway else []
+    return [*reads(stage.router, schema_of(stage.data)), *sized]
+
+
+def _bare(node: Node) -> Node:
+    """The same rows, without waiting for other stages or sending them to their own server."""
+    if not isinstance(node, Shuffle):
+        return node
+    if isinstance(node.router, Stay) and schema_of(node).equals(schema_of(node.data)):
+        return node.data
+    return replace(node, inputs=tuple(feeds(node)), waits=0) if node.waits else node
+
+
+def _only_to(servers: list[int], p: int, node: Node) -> Node:
+    if not isinstance(node, Shuffle) or node.control:
+        return node
+    found = traits_of(node, p)
+    if found.to_all or found.stays:
+        return node
+    return replace(node, router=_OnlyTo(node.router, np.isin(np.arange(p), servers)))
+
+
+class _OnlyTo(Router):
+    """Routes as `router` does, but sends only to the `chosen` servers."""
+
+    def __init__(self, router: Router, chosen: np.ndarray) -> None:
+        self._router = router
+        self._chosen = chosen
+
+    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
+        rows, servers = route(self._router, part, server, others)
+        kept = np.flatnonzero(self._chosen[servers])
+        return kept if rows is None else rows[kept], servers[kept]
+
+    def _reads(self, schema: pa.Schema) -> Sequence[str]:
+        return reads(self._router, schema)
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return Traits(builtin=True, uses_up=traits(self._router, schema, p).uses_up)
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """Counts one stage. `places` says which of a visit's nodes are its rows and side inputs."""
+
+    name: str
+    router: Router
+    traits: Traits
+    step: int
+    places: list[int]
+    sized: tuple[str, ...]
+
+    def add(self, sums: np.ndarray, server: Server, tables: Sequence[pa.Table]) -> None:
+        table, *sides = (tables[place] for place in self.places)
+        if not table.num_rows:
+            return
+        sized = table.select(self.sized)
+        if self.traits.to_all:
+            sums += [[table.num_rows], [table_bytes(sized)]]
+            return
+        try:
+            rows, servers = route(self.router, table, replace(server, _step=self.step), sides)
+        except Exception as error:
+            failure = located(error, f'stage "{self.name}"', server.index, self.step)
+            raise failure from failure.__cause__
+        _count(read_only(servers), sums[0])
+        for column in sized.columns:
+            _add_bytes(column, rows, read_only(servers), sums[1])
+
+
+def _add_bytes(
+    column: pa.ChunkedArray, rows: np.ndarray | None, servers: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add the size of each of the `rows` that are sent, None for all, to its server's."""
+    offsets = list(map(text_offsets, column.chunks))
+    if rows is None and all(each is not None for each in offsets):
+        cuts = np.cumsum([len(chunk) for chunk in column.chunks])
+        for its_servers, ends in zip(np.split(servers, cuts[:-1]), offsets, strict=True):
+            _weigh_text(its_servers, ends, LENGTH_BYTES, sums)
+    else:
+        sizes = np.asarray(row_bytes(pa.table({"": column})))
+        _weigh(servers, sizes if rows is None else sizes[rows], sums)
+
+
+@compiled
+def _count(servers: np.ndarray, counts: np.ndarray) -> None:
+    for server in servers:
+        counts[np.uint32(server)] += 1
+
+
+@compiled
+def _weigh(servers: np.ndarray, sizes: np.ndarray, sums: np.ndarray) -> None:
+    for row, server in enumerate(servers):
+        sums[np.uint32(server)] += sizes[row]
+
+
+@compiled
+def _weigh_text(servers: np.ndarray, ends: np.ndarray, extra: int, sums: np.ndarray) -> None:
+    for row in range(len(servers)):
+        sums[np.uint32(servers[row])] += ends[row + 1] - ends[row] + extra
+
+
+def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:
+    """Hand `collect` the part at each of `places`. One that is asked for twice is kept whole."""
+    if len(set(places)) == len(places):
+        return collect(visited)
+    whole = ((server, [part.table() for part in parts]) for server, parts in visited)
+    return collect(
+        (server, [Part(tables[i].schema, [tables[i]]) for i in places]) for server, tables in whole
+    )
+
+
+def _survey(
+    tallies: Sequence[_Tally], draws: Sequence[tuple[int, Draw, bool]], visited: Visited
+) -> tuple[list[np.ndarray], list[Share]]:
+    sums: list[np.ndarray] = []
+    shares = [Reservoir(draw) for _, draw, _ in draws]
+    for server, parts in visited:
+        sums = sums or [np.zeros((2, server.count), np.int64) for _ in tallies]
+        tables = [part.table() for part in parts]
+        for tally, into in zip(tallies, sums, strict=True):
+            tally.add(into, server, tables)
+        for (place, _, copied), share in zip(draws, shares, strict=True):
+            if server.index == 0 or not copied:
+                share.add(server.index, tables[place])
+    return sums, [share.close() for share in shares]
+
+
+def _stream(draw: Draw, most: int, visited: Visited) -> Share | None:
+    share = Reservoir(draw)
+    for server, (part,) in visited:
+        for table in part:
+            if share.add(server.index, table) > most:
+                return None
+    return share.close()

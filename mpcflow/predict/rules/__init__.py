@@ -1,0 +1,1 @@
+"""How a sketch gets through each kind of node."""

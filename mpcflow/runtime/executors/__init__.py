@@ -1,0 +1,1 @@
+"""Dask's threaded scheduler, or a cluster."""

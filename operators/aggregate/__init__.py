@@ -1,0 +1,1 @@
+"""Aggregates, by group or over all rows."""

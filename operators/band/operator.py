@@ -1,0 +1,54 @@
+"""The band join: all pairs of rows whose keys are within a distance of each other."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mpcflow.logical.join_terms import LEFT, RIGHT
+from mpcflow.logical.lowering import Algorithm, Setting, expand
+from mpcflow.operators.band.keys import Band, check_arguments
+from mpcflow.operators.band.local import LocalBandJoin
+from mpcflow.operators.band.strips import Strips, position_sampler, strips_kernel
+from mpcflow.operators.join.operator import OUTPUT_OPTIMAL
+from mpcflow.physical.routers import Broadcast, Gather
+
+if TYPE_CHECKING:
+    from mpcflow.api.flow import Flow
+
+
+def band_join(
+    left: Flow, right: Flow, *, left_on: str, right_on: str, within: float | Decimal | timedelta
+) -> Flow:
+    """Pair the rows for which |`left_on` - `right_on`| ≤ `within`.
+
+    Keys are numbers, or dates, times, timestamps or durations with a `timedelta` (for dates,
+    also a number of days). Null, NaN and infinite keys match nothing. A right column whose name
+    the left side has too gets the suffix "_right".
+
+    Two control rounds cut the left keys into strips, each with a grid of servers to fit its
+    input and output. One data round follows, with L about IN/p + √(OUT/p).
+    """
+    check_arguments(left_on, right_on, within)
+    return expand("band_join", partial(_build, (left_on, right_on), within), left, right)
+
+
+def _build(
+    on: tuple[str, str],
+    within: float | Decimal | timedelta,
+    setting: Setting,
+    left: Flow,
+    right: Flow,
+) -> Algorithm:
+    band = Band.of(on, within, left.schema, right.schema)
+    samples = left.map_partitions(position_sampler(band, LEFT))
+    samples = samples.union(right.map_partitions(position_sampler(band, RIGHT)))
+    samples = samples.shuffle(Gather(), name="band_join.sample", control=True)
+    strips = samples.map_partitions(strips_kernel(band))
+    strips = strips.shuffle(Broadcast(), name="band_join.layout", control=True)
+    kernel = LocalBandJoin.of(band, left.schema, right.schema)
+    left = left.shuffle(Strips(band, LEFT), strips, name="band_join.left")
+    right = right.shuffle(Strips(band, RIGHT), strips, name="band_join.right")
+    return Algorithm("strips", left.map_partitions(kernel, right), OUTPUT_OPTIMAL)

@@ -1,0 +1,193 @@
+"""Cutting a band join's left keys into strips, and routing rows to the strips' grids.
+
+A left row goes to its own strip, a right row to every strip that its band reaches. Strips share
+no server, so each pair meets once. Keys are placed as floats, with a margin for their rounding.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.tables import empty, take
+from mpcflow.logical.join_terms import LEFT, RIGHT
+from mpcflow.operators.band.keys import Band
+from mpcflow.operators.join.routers import Grids
+from mpcflow.operators.join.samples import sample_rows
+from mpcflow.operators.summaries import summary
+from mpcflow.physical.kernel import Kernel, Local
+from mpcflow.physical.routers import Router, Routes, Traits
+from mpcflow.physical.server import Server, once
+
+_SAMPLES = pa.schema({"side": pa.int8(), "position": pa.float64(), "weight": pa.float32()})
+_STRIPS = pa.schema({"start": pa.float64(), "height": pa.int64(), "width": pa.int64()})
+_BISECTIONS = 12
+
+
+class Strips(Router):
+    """Sends one side's rows to the grids of the strips, which are its side input."""
+
+    columns: tuple[str, ...]
+
+    def __init__(self, band: Band, side: int) -> None:
+        self.columns, self._band, self._side = (band.on[side],), band, side
+
+    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
+        if not part.num_rows:
+            return np.zeros(0, np.int32)
+        starts, grids = once(server, others[0], lambda: self._grids(others[0]), "strips")
+        keys, valid = self._band.numbers(part, self._side)
+        rows = np.flatnonzero(valid)
+        positions = keys[rows].astype(np.float64)
+        if self._side == LEFT:
+            strips = _place(starts, positions)
+        else:
+            first, last = _reach(starts, positions, self._band.within)
+            counts = last - first + 1
+            rows = np.repeat(rows, counts)
+            strips = np.repeat(last + 1 - np.cumsum(counts), counts) + np.arange(len(rows))
+        strips = strips.astype(np.int32)
+        dealt = grids.deal(strips, server.rng.integers(grids.lines), np.empty_like(strips))
+        return (rows[dealt[0]], dealt[1]) if isinstance(dealt, tuple) else (rows, dealt)
+
+    def _grids(self, strips: pa.Table) -> tuple[np.ndarray, Grids]:
+        starts, *sides = (column.to_numpy() for column in _or_one_strip(strips).columns)
+        shapes = np.stack(sides, axis=1)
+        return starts, Grids(shapes, np.arange(shapes.prod(axis=1).sum()), self._side)
+
+    def _traits(self, schema: pa.Schema, p: int) -> Traits:
+        return Traits(builtin=True, even=True)
+
+
+def _or_one_strip(strips: pa.Table) -> pa.Table:
+    return strips if strips.num_rows else pa.table([[-math.inf], [1], [1]], schema=_STRIPS)
+
+
+def _place(starts: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    return np.searchsorted(starts, positions, "right") - 1
+
+
+def _margin(positions: np.ndarray, within: float) -> np.ndarray:
+    return np.abs(positions) * 2.0**-50 + within * 2.0**-50 + 1e-300
+
+
+def _reach(starts: np.ndarray, positions: np.ndarray, within: float) -> tuple[np.ndarray, ...]:
+    """The first and the last interval that may hold a key `within` each position."""
+    with np.errstate(over="ignore"):
+        reach = float(within) + _margin(positions, within)
+        return _place(starts, positions - reach), _place(starts, positions + reach)
+
+
+def position_sampler(band: Band, side: int) -> Kernel:
+    """Samples the keys of one side."""
+    return summary("sample", partial(_sample, band, side), _SAMPLES, [band.on[side]])
+
+
+def _sample(band: Band, side: int, server: Server, part: pa.Table, rows: int) -> pa.Table:
+    if not part.num_rows or not rows:
+        return empty(_SAMPLES)
+    picked, weights = sample_rows(server, part.num_rows, rows)
+    keys, valid = band.numbers(take(part.select([band.on[side]]), picked), side)
+    sides = np.full(len(picked), side, np.int8)
+    return pa.table([sides, keys.astype(np.float64), weights * valid], schema=_SAMPLES)
+
+
+def strips_kernel(band: Band) -> Kernel:
+    """Turns the gathered samples into strips: where each starts, and its grid's shape."""
+    return Local("layout", partial(_strips, band.within), _STRIPS)
+
+
+def _strips(within: float, server: Server, samples: pa.Table) -> pa.Table:
+    """The strips with the least load that need no more than p servers, by bisection."""
+    sides, positions, weights = (column.to_numpy() for column in samples.columns)
+    if not weights.any():
+        return empty(_STRIPS)
+    order = np.flatnonzero(weights)[np.argsort(positions[weights > 0], kind="stable")]
+    sides, positions, weights = sides[order], positions[order], weights[order].astype(float)
+    p, edges = server.count, _edges(positions, weights, within, server.count)
+    totals = _running_totals(edges, sides, positions, weights, within)
+    size, output = weights.sum(), totals[-1, -1]
+    shares = np.array([size / p + math.sqrt(output / p), (size + output) / p])
+    spans = np.union1d(np.arange(1, 32), np.geomspace(1, len(edges), 64).round()).astype(np.int64)
+
+    low, high = 0.5, 2.0 * p
+    best = _cover(totals, spans, *high * shares)
+    for _ in range(_BISECTIONS):
+        middle = math.sqrt(low * high)
+        cover = _cover(totals, spans, *middle * shares)
+        if (cover[:, 1] * cover[:, 2]).sum() <= p:
+            high, best = middle, cover
+        else:
+            low = middle
+    return pa.table([edges[best[:, 0]], best[:, 1].copy(), best[:, 2].copy()], schema=_STRIPS)
+
+
+def _edges(positions: np.ndarray, weights: np.ndarray, within: float, p: int) -> np.ndarray:
+    """Where a strip may start: just before each quantile, and just after a repeated one."""
+    running = np.cumsum(weights)
+    marks = np.linspace(0, running[-1], min(16 * p, 4 * p + 4096), endpoint=False)
+    values, counts = np.unique(positions[np.searchsorted(running, marks)], return_counts=True)
+    gap = 4 * _margin(values, within)
+    with np.errstate(over="ignore"):
+        return np.unique(np.concatenate([[-np.inf], values - gap, (values + gap)[counts > 1]]))
+
+
+def _running_totals(
+    edges: np.ndarray, sides: np.ndarray, positions: np.ndarray, weights: np.ndarray, within: float
+) -> np.ndarray:
+    """Before each edge: the left rows, the right bands that start and that end, and the pairs."""
+    left, right = positions[sides == LEFT], positions[sides == RIGHT]
+    left_weights, right_weights = weights[sides == LEFT], weights[sides == RIGHT]
+    below = np.concatenate([[0], np.cumsum(right_weights)])
+    with np.errstate(over="ignore"):
+        partners = below[np.searchsorted(right, left + float(within), "right")]
+        partners -= below[np.searchsorted(right, left - float(within))]
+    own, (first, last) = _place(edges, left), _reach(edges, right, within)
+    counted = zip(
+        (own, first, last, own),
+        (left_weights, right_weights, right_weights, left_weights * partners),
+        strict=True,
+    )
+    each = [np.bincount(places + 1, amounts, len(edges) + 1) for places, amounts in counted]
+    return np.cumsum(each, axis=1, dtype=float)
+
+
+@compiled
+def _cover(totals: np.ndarray, spans: np.ndarray, load: float, output: float) -> np.ndarray:
+    """(first edge, height, width) of the strips that keep to these limits with fewest servers."""
+    end = totals.shape[1] - 1
+    fewest = np.full(end + 1, 1 << 60)
+    fewest[0] = 0
+    last_strip = np.zeros((end + 1, 3), np.int64)
+    for i in range(end):
+        for span in spans:
+            j = min(i + span, end)
+            cells = (totals[3, j] - totals[3, i]) / output
+            shape = _shape(totals[0, j] - totals[0, i], totals[1, j] - totals[2, i], load, cells)
+            if fewest[i] + shape[0] * shape[1] < fewest[j]:
+                fewest[j] = fewest[i] + shape[0] * shape[1]
+                last_strip[j, 0], last_strip[j, 1], last_strip[j, 2] = i, shape[0], shape[1]
+            if j == end:
+                break
+    chosen = np.zeros(end + 1, np.bool_)
+    while end:
+        chosen[end], end = True, last_strip[end, 0]
+    return last_strip[chosen]
+
+
+@compiled
+def _shape(left: float, right: float, load: float, cells: float) -> tuple[int, int]:
+    """A small grid of at least `cells` cells, none of which receives more than `load`."""
+    few, many = min(left, right), max(left, right)
+    square = int(max(2 * few / load, math.sqrt(cells * few / max(many, 1.0))))
+    short = long = 1 << 20
+    for tried in range(max(1, square - 1), square + 3):
+        if few / tried < load:
+            needed = max(1, math.ceil(max(many / (load - few / tried), cells / tried)))
+            if tried * needed < short * long:
+                short, long = tried, needed
+    return (short, long) if left <= right else (long, short)

@@ -1,0 +1,77 @@
+"""The connected components of a graph, by hooking trees together and halving their heights."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from mpcflow.base.errors import MpcflowError, column_names
+from mpcflow.compute.key_types import common_type, require_keys
+from mpcflow.expr.builder import col
+from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
+from mpcflow.operators.components.local import Steps
+from mpcflow.physical.routers import Gather, To
+
+if TYPE_CHECKING:
+    from mpcflow.api.flow import Flow
+
+# About log2(V) are needed.
+_MAX_TURNS = 1000
+
+
+def connected_components(edges: Flow, *, src: str = "src", dst: str = "dst") -> Flow:
+    """A row for each `vertex` of the graph, with its `component`: the smallest vertex in it.
+
+    An edge has no direction. Vertices are of any type that can be sorted. A null is no vertex, so
+    an edge with one null end only says that the other is a vertex.
+    """
+    for name in (src, dst):
+        column_names([name], "connected_components")
+    return expand("connected_components", partial(_build, src, dst), edges)
+
+
+def _build(src: str, dst: str, setting: Setting, edges: Flow) -> Algorithm:
+    """The state is links from a vertex to a smaller one, held by the server that owns the vertex.
+
+    A server links all that it knows to be connected to the smallest of them. It then hands links
+    of others' vertices to their owners (hooks), and moves its own to the parent's parent. It sends
+    any vertex once, so a hub costs p rows. Two rounds a turn, with L = O((V + E)/p).
+    """
+    steps = Steps(src, dst, _vertex_type(edges.schema, src, dst))
+    links = edges.map_partitions(steps.start).shuffle("vertex", name="vertices")
+    done: dict[Flow, Flow] = {}
+
+    def turn(state: Flow) -> Flow:
+        new, done[new] = _turn(steps, state)
+        return new
+
+    stars = links.iterate(turn, max_turns=_MAX_TURNS, until=lambda old, new: done.pop(new))
+    bound = Bound("(V + E)/p", lambda p, inputs, out: (inputs[0] + out) / p)
+    return Algorithm("hook and jump", stars.rename({"parent": "component"}), bound)
+
+
+def _turn(steps: Steps, state: Flow) -> tuple[Flow, Flow]:
+    """The next state, and whether it is the last. Both are known after two rounds."""
+    links = state.map_partitions(steps.contract)
+    own, foreign = (links.filter(which).drop("owned") for which in (col("owned"), ~col("owned")))
+    hooks = foreign.shuffle("vertex", name="components.hooks")
+    asked = own.map_partitions(steps.ask).shuffle("vertex", name="components.asked")
+    answers = asked.map_partitions(steps.answer, own, hooks)
+    heard = answers.shuffle(To("asker"), name="components.heard")
+    busy = answers.map_partitions(steps.busy, hooks)
+    busy = busy.shuffle(Gather(), name="components.busy", control=True)
+    return own.map_partitions(steps.jump, heard).union(hooks), busy.map_partitions(steps.done)
+
+
+def _vertex_type(schema: pa.Schema, src: str, dst: str) -> pa.DataType:
+    require_keys(schema, (src, dst), "connected_components")
+    a, b = schema.field(src).type, schema.field(dst).type
+    kind = common_type(a, b)
+    if kind is None:
+        raise MpcflowError(
+            f"connected_components: column {src!r} is {a} and column {dst!r} is {b}, which cannot "
+            "be compared. Cast one of them."
+        )
+    return kind

@@ -1,0 +1,142 @@
+"""Which keys of a join are heavy, how large their grids are, and which servers get the cells."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpcflow.compute.jit.decorator import compiled
+from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
+
+# A key is heavy from this part of a server's share on: hashing spreads lighter ones well enough.
+_HEAVY = 1 / 20
+# Up to √p keys of at most this part rarely meet on a server. Even keys show a few by chance, and
+# a layout for them alone would cost every row a look-up.
+_MILD = 1 / 3
+# Fewer sampled rows than this are chance.
+_LEAST_SEEN = 4
+# The sizes of a cell that are tried, in shares. Small cells pack evenly, large ones copy less.
+_CELL_SIZES = (0.125, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What the samples say. Arrays are by key, then side.
+
+    `seen` sampled rows stand for `rows`; `unit` rows of a side may well have gone unseen.
+    """
+
+    seen: np.ndarray
+    rows: np.ndarray
+    unit: np.ndarray
+    total: float
+
+
+def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int]:
+    """The shape, of at most `p` cells, in which a cell gets least of so many rows."""
+    if not left or not right:
+        left = right = 1
+    heights = np.arange(1, p + 1)
+    height = int(heights[np.argmin(left / heights + right / (p // heights))])
+    return height, p // height
+
+
+def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The heavy keys, the shape of each one's grid, and the servers of all cells in turn."""
+    rows, pairing = census.rows, not terms.filters
+    # Not `@`: BLAS would start threads that spin while the workers need the cores.
+    output = float(np.sum(rows[:, LEFT] * rows[:, RIGHT])) * pairing
+    shares = np.array([census.total / p + math.sqrt(output / p), (census.total + output) / p])
+
+    keys = np.flatnonzero(census.seen[:, LEFT] + census.seen[:, RIGHT] >= _LEAST_SEEN)
+    rows, seen = rows[keys], census.seen[keys]
+    pairs = rows.prod(axis=1) * pairing
+    # A key that is heavy on one side may have rows on the other that the sample missed.
+    generous = rows + census.unit / np.sqrt(seen + 1)
+    weight = np.maximum(rows.sum(axis=1) * p / census.total, pairing * generous.prod(1) / shares[1])
+    heavy = np.flatnonzero(weight > _HEAVY)
+    heavy = heavy[np.argsort(-weight[heavy], kind="stable")]
+    if len(heavy) ** 2 <= p and weight[heavy].max(initial=0) <= _MILD:
+        return heavy[:0], np.zeros((0, 2), np.int64), heavy[:0]
+    light = np.array([census.total - rows[heavy].sum(), output - pairs[heavy].sum()]) / p
+
+    rows, generous, most = rows[heavy], generous[heavy], np.clip(seen[heavy], 1, p)
+    # Rows that must meet all of their key are not split: see `SkewGrids` for semi and anti.
+    most[:, [terms.unique[LEFT], terms.unique[RIGHT] or terms.filters]] = 1
+    if terms.filters:
+        rows[:, RIGHT] = generous[:, RIGHT] = np.minimum(rows[:, RIGHT], p)
+    best = (math.inf, heavy, heavy)
+    for size in _CELL_SIZES:
+        shapes = _shapes(generous, most, size * shares, pairing, p)
+        costs = _cell_loads(rows, shapes, pairing) / shares
+        both, cells = costs.sum(axis=1), shapes.prod(axis=1)
+        servers = _pack(np.argsort(-both, kind="stable"), both, cells, p)  # the largest cells first
+        each = np.repeat(costs, cells, axis=0)
+        worst = [np.bincount(servers, each[:, i]).max() + light[i] / shares[i] for i in (0, 1)]
+        if max(worst) < 0.97 * best[0]:  # smaller cells bear errors of the sample better
+            best = (max(worst), shapes, servers)
+    return keys[heavy], best[1], best[2]
+
+
+def _cell_loads(rows: np.ndarray, shapes: np.ndarray, pairing: bool) -> np.ndarray:
+    """What a cell of each key receives, and how many pairs it makes."""
+    parts = rows / shapes
+    return np.stack([parts.sum(axis=-1), parts.prod(axis=-1) * pairing], axis=-1)
+
+
+def _shapes(
+    rows: np.ndarray, most: np.ndarray, limits: np.ndarray, pairing: bool, p: int
+) -> np.ndarray:
+    """For each key, the grid that copies least among those whose cells make few enough pairs."""
+    left, right = rows.T
+    cells = np.ceil(np.maximum(pairing * left * right / limits[1], (left + right) / limits[0]))
+    shapes, split = np.ones(rows.shape, np.int64), np.flatnonzero(cells > 1)
+    cells = np.minimum(cells[split, None], p).astype(np.int64)
+    shapes[split] = _least_copying(rows[split], most[split], cells, p)
+    return shapes
+
+
+def _least_copying(rows: np.ndarray, most: np.ndarray, cells: np.ndarray, p: int) -> np.ndarray:
+    """The best shape of about so many `cells` for each key."""
+    ratio = np.sqrt((rows[:, LEFT, None] + 1) / (rows[:, RIGHT, None] + 1))
+    heights, widths = (
+        _near(np.sqrt(cells) * ratio, most[:, :1]),
+        _near(np.sqrt(cells) / ratio, most[:, 1:]),
+    )
+    tried = np.stack(
+        [
+            np.hstack([heights, np.minimum(-(-cells // widths), p // widths)]),
+            np.hstack([np.minimum(-(-cells // heights), p // heights), widths]),
+        ],
+        axis=-1,
+    )
+    tried = np.minimum(tried, most[:, None])
+    count = tried.prod(axis=-1)
+    received = (rows[:, None] / tried).sum(axis=-1) * np.maximum(count, cells)
+    return tried[np.arange(len(rows)), received.argmin(axis=1)]
+
+
+def _near(ideal: np.ndarray, most: np.ndarray) -> np.ndarray:
+    """The whole numbers around each `ideal`, from 1 to `most`."""
+    return np.clip(np.rint(ideal).astype(np.int64) + np.arange(-2, 3), 1, most)
+
+
+@compiled
+def _pack(keys: np.ndarray, costs: np.ndarray, cells: np.ndarray, p: int) -> np.ndarray:
+    """Put the cells of each of `keys` in turn on as many of the least loaded servers."""
+    loads = [(0.0, server) for server in range(p)]
+    placed, starts = np.empty(cells.sum(), np.int64), np.cumsum(cells) - cells
+    for key in keys:
+        if cells[key] == 1:
+            load, server = loads[0]
+            heapq.heapreplace(loads, (load + costs[key], server))
+            placed[starts[key]] = server
+            continue
+        least = [heapq.heappop(loads) for _ in range(cells[key])]
+        for i, (load, server) in enumerate(least):
+            heapq.heappush(loads, (load + costs[key], server))
+            placed[starts[key] + i] = server
+    return placed

@@ -1,0 +1,1 @@
+"""The natural join of many flows."""

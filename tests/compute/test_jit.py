@@ -1,0 +1,56 @@
+import runpy
+
+import locket
+import numba
+import pytest
+
+from mpcflow.compute.jit import cache as code_cache
+from mpcflow.compute.jit.decorator import compiled
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Gives the loop as a new process has it, once the cache holds two signatures."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    source = tmp_path / "loop.py"
+    source.write_text("def twice(x):\n    return x + x\n")
+    function = runpy.run_path(str(source), run_name=__name__)["twice"]
+    first = compiled(function)
+    assert (first(2), first(0.25)) == (4, 0.5)
+    return lambda: compiled(function)
+
+
+def loads_from_disk(loop):
+    assert (loop(2), loop(0.25)) == (4, 0.5)
+    return not loop._dispatcher.stats.cache_misses
+
+
+@pytest.mark.parametrize(("pattern", "content"), [("*.nbi", b""), ("*.nbc", b"\x80\x05junk")])
+def test_a_damaged_cache_is_made_anew(pattern, content, start, tmp_path):
+    for file in tmp_path.rglob(pattern):
+        file.write_bytes(content)
+    assert not loads_from_disk(start())
+    assert loads_from_disk(start())
+
+
+def test_the_code_of_another_signature_is_not_run(start, tmp_path):
+    first, second = sorted(tmp_path.rglob("*.nbc"))
+    first.write_bytes(second.read_bytes())
+    assert not loads_from_disk(start())
+    assert loads_from_disk(start())
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(start, tmp_path):
+    (index,) = tmp_path.rglob("*.nbi")
+    index.unlink()
+    index.mkdir()
+    assert not loads_from_disk(start())
+
+
+def test_no_file_is_touched_while_another_has_the_lock(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(code_cache, "_PATIENCE_SECONDS", 0)
+    (lock,) = tmp_path.rglob("*.lock")
+    with locket.lock_file(str(lock)):
+        assert start()(1j) == 2j
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+    assert loads_from_disk(start())
