@@ -16,6 +16,7 @@ from mpcflow.expr.builder import Expr, lit
 from mpcflow.expr.casts import cast, common_type, plain
 from mpcflow.expr.conditions import conditions_of
 from mpcflow.expr.evaluate import Evaluator
+from mpcflow.expr.nodes import Column
 from mpcflow.logical.lowering import Setting, expand
 from mpcflow.physical.behaviour import Behaviour, Concatenates, Filters, RowWise
 from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning, carried
@@ -84,16 +85,16 @@ def _rename(mapping: Mapping[str, str], setting: Setting, flow: Flow) -> Flow:
 def _with_columns(exprs: Mapping[str, Expr], setting: Setting, flow: Flow) -> Flow:
     outputs: dict[str, str | Evaluator] = {name: name for name in flow.schema.names}
     for name, expr in exprs.items():
-        program = Evaluator(expr, flow.schema, f"with_columns({name!r})")
-        outputs[name] = expr._detail if expr._op == "col" else program
+        program = Evaluator(expr._node, flow.schema, f"with_columns({name!r})")
+        outputs[name] = expr._node.name if isinstance(expr._node, Column) else program
     return flow.map_partitions(Columns("with_columns", outputs))
 
 
 def _filter(expr: Expr, setting: Setting, flow: Flow) -> Flow:
-    program = Evaluator(expr, flow.schema, "filter")
+    program = Evaluator(expr._node, flow.schema, "filter")
     if plain(program.type) not in (pa.bool_(), pa.null()):
         raise MpcflowError(f"filter: {expr!r} is {program.type}, not a condition (true or false).")
-    return flow.map_partitions(Filter(program, conditions_of(expr, flow.schema)))
+    return flow.map_partitions(Filter(program, conditions_of(expr._node, flow.schema)))
 
 
 def _union(setting: Setting, first: Flow, *others: Flow) -> Flow:

@@ -1,4 +1,4 @@
-"""Expressions as users write them. `expressions_program` types and evaluates them."""
+"""Expressions as users write them. Each wraps a `Term`."""
 
 from __future__ import annotations
 
@@ -13,16 +13,15 @@ import pyarrow.compute as pc
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.type_names import as_type
 from mpcflow.expr.casts import as_written
-from mpcflow.expr.functions import arrow_function
+from mpcflow.expr.functions import arrow_arity
+from mpcflow.expr.nodes import Call, Column, Literal, Term
 
-_TEXT_WIDTH = 160
 _NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Expr, object], Expr]:
     def method(self: Expr, other: object) -> Expr:
-        left, right = (lit(other), self) if reflected else (self, lit(other))
-        return Expr(symbol, (left, right), f"({left._text} {symbol} {right._text})")
+        return _call(symbol, other, self) if reflected else _call(symbol, self, other)
 
     return method
 
@@ -35,12 +34,8 @@ class Expr:
 
     __array_ufunc__ = None  # so that a NumPy number on the left defers to this class
 
-    def __init__(self, op: str, args: tuple[Expr, ...], text: str, detail: Any = None) -> None:
-        self._op = op
-        self._args = args
-        self._detail = detail
-        half = _TEXT_WIDTH // 2
-        self._text = text if len(text) <= _TEXT_WIDTH else f"{text[:half]} … {text[-half:]}"
+    def __init__(self, node: Term) -> None:
+        self._node = node
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
@@ -56,13 +51,13 @@ class Expr:
     __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
 
     def __neg__(self) -> Expr:
-        return Expr("negate", (self,), f"(-{self._text})")
+        return _call("negate", self)
 
     def __abs__(self) -> Expr:
         return self.call("abs")
 
     def __invert__(self) -> Expr:
-        return Expr("~", (self,), f"(~{self._text})")
+        return _call("~", self)
 
     def __bool__(self) -> NoReturn:
         raise MpcflowError(
@@ -71,17 +66,15 @@ class Expr:
         )
 
     def __repr__(self) -> str:
-        bracketed = self._text.startswith("(") and not self._op.isidentifier()
-        return self._text[1:-1] if bracketed else self._text
+        return str(self._node)
 
     def is_null(self) -> Expr:
         """Whether the value is null. NaN is not null."""
-        return self._method("is_null")
+        return _call("is_null", self)
 
     def fill_null(self, value: object) -> Expr:
         """The value, or `value` where it is null."""
-        other = lit(value)
-        return Expr("fill_null", (self, other), f"{self._text}.fill_null({other!r})")
+        return _call("fill_null", self, value)
 
     def between(self, low: object, high: object) -> Expr:
         """Whether `low <= value <= high`."""
@@ -89,55 +82,40 @@ class Expr:
 
     def is_in(self, values: Iterable[object]) -> Expr:
         """Whether the value equals one of `values`, as SQL's IN."""
-        array = _value_list(values)
-        listed = ", ".join(map(repr, array[:5].to_pylist())) + (", …" if len(array) > 5 else "")
-        return self._method("is_in", f"[{listed}]", array)
+        return _call("is_in", self, options=(_value_list(values),))
 
     def cast(self, type: object) -> Expr:
         """The value as `type`: an Arrow type or its name. A value that does not fit is an error."""
-        target = as_type(type, "cast")
-        return self._method("cast", repr(str(target)), target)
+        return _call("cast", self, options=(as_type(type, "cast"),))
 
     def call(self, name: str, /, *args: object, **options: object) -> Expr:
         """Any row-wise function of `pyarrow.compute`, with this value as its first argument."""
-        function, arity = arrow_function(name)
+        arity = arrow_arity(name)
         taken = len(args) if arity is None else arity - 1
-        shown = [repr(name), *map(repr, args), *(f"{k}={v!r}" for k, v in options.items())]
-        text = f"{self._text}.call({', '.join(shown)})"
+        plain = (name, args[taken:], tuple(options.items()))
+        call = _call("call", self, *args[:taken], options=plain)
         if any(isinstance(option, Expr) for option in (*args[taken:], *options.values())):
-            raise MpcflowError(f"{text}: an option of {name} must be a plain value.")
-        operands = (self, *map(lit, args[:taken]))
-        return Expr("call", operands, text, (function, args[taken:], options))
-
-    def _method(self, name: str, shown: str = "", detail: Any = None) -> Expr:
-        return Expr(name, (self,), f"{self._text}.{name}({shown})", detail)
+            raise MpcflowError(f"{call!r}: an option of {name} must be a plain value.")
+        return call
 
 
 class When(Expr):
     """The value of the first branch whose condition is true; null if there is none."""
 
-    def __init__(self, earlier: When | None, condition: object, value: object) -> None:
-        test, result = lit(condition), lit(value)
-        before = "" if earlier is None else f"{earlier._text}."
-        branches = () if earlier is None else earlier._args[:-1]
-        text = f"{before}when({test!r}, {result!r})"
-        super().__init__("when", (*branches, test, result, lit(None)), text)
-
     def when(self, condition: object, value: object) -> When:
         """One more branch, for the rows that no earlier one took."""
-        return When(self, condition, value)
+        return When(Call("when", (*self._node.args, lit(condition)._node, lit(value)._node)))
 
     def otherwise(self, value: object) -> Expr:
         """The value for the rows that no branch took."""
-        rest = lit(value)
-        return Expr("when", (*self._args[:-1], rest), f"{self._text}.otherwise({rest!r})")
+        return Expr(Call("when", (*self._node.args, lit(value)._node)))
 
 
 def col(name: str) -> Expr:
     """The column called `name`."""
     if not isinstance(name, str):
         raise MpcflowError(f"col: expected a column name, not {name!r}.")
-    return Expr("col", (), f"col({name!r})", name)
+    return Expr(Column(name))
 
 
 def lit(value: object) -> Expr:
@@ -150,7 +128,7 @@ def lit(value: object) -> Expr:
         scalar = value if isinstance(value, pa.Scalar) else pa.scalar(_widened(value))
     except _NOT_ARROW as error:
         raise MpcflowError(f"{value!r} cannot be a value in an expression: {error}") from None
-    return Expr("lit", (), repr(value), scalar)
+    return Expr(Literal(scalar, repr(value)))
 
 
 def when(condition: object, value: object) -> When:
@@ -158,7 +136,11 @@ def when(condition: object, value: object) -> When:
 
     A branch cannot fail on rows that it does not take.
     """
-    return When(None, condition, value)
+    return When(_call("when", condition, value)._node)
+
+
+def _call(function: str, *args: object, options: tuple[Any, ...] = ()) -> Expr:
+    return Expr(Call(function, tuple(lit(arg)._node for arg in args), options))
 
 
 def _widened(value: object) -> object:

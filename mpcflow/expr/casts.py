@@ -250,6 +250,25 @@ def cast(values: Values, target: pa.DataType) -> Values:
     return values.cast(target)
 
 
+def cast_can_fail(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether `cast` may refuse some value of the plain type `source`. If in doubt, it may."""
+    if with_one_utc(source) == with_one_utc(target) or types.is_null(source):
+        return target != plain(target)
+    if is_exact(source) and types.is_integer(target):
+        return common_type(source, target) != target
+    if is_exact(source) and types.is_decimal(target):
+        digits = as_decimal(source)
+        whole = target.precision - target.scale
+        return digits.scale > target.scale or digits.precision - digits.scale > whole
+    if types.is_boolean(source) or types.is_integer(source):
+        return not (types.is_integer(target) or target in (pa.float32(), pa.float64()))
+    if is_number(source):
+        return not types.is_float64(target)
+    if is_text(source):
+        return not types.is_large_string(target)
+    return not (_is_bytes(source) and types.is_large_binary(target))
+
+
 def _decoded(array: pa.Array) -> pa.Array:
     kind = array.type
     if types.is_run_end_encoded(kind):

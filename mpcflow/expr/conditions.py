@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.compute.categories import is_ordered
-from mpcflow.expr.builder import Expr
 from mpcflow.expr.casts import (
     cast,
     cast_literal,
@@ -17,15 +16,16 @@ from mpcflow.expr.casts import (
     is_exact,
     plain,
 )
-from mpcflow.physical.reader import Conditions
+from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.terms import conjuncts
 
 _MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-def conditions_of(expr: Expr, schema: pa.Schema) -> Conditions:
-    """(column, comparison, value) that hold in every row for which `expr` is true."""
+def conditions_of(term: Term, schema: pa.Schema) -> tuple[tuple[str, str, object], ...]:
+    """(column, comparison, value) that hold in every row for which `term` is true."""
     found = []
-    for name, comparison, literals in _column_tests(expr):
+    for name, comparison, literals in _column_tests(term):
         stored = schema.field(name).type
         if is_ordered(stored) and comparison not in ("==", "in"):  # statistics go by value
             continue
@@ -41,23 +41,16 @@ def conditions_of(expr: Expr, schema: pa.Schema) -> Conditions:
     return tuple(found)
 
 
-def _column_tests(expr: Expr) -> Iterator[tuple[str, str, pa.Array]]:
+def _column_tests(term: Term) -> Iterator[tuple[str, str, pa.Array]]:
     """The conjuncts that compare a column with literals."""
-    pending, seen = [expr], set()
-    while pending:
-        node = pending.pop()
-        if id(node) in seen:
-            continue
-        seen.add(id(node))
-        args, shape = node._args, tuple(arg._op for arg in node._args)
-        if node._op == "&":
-            pending.extend(reversed(args))
-        elif node._op == "is_in" and shape == ("col",):
-            yield args[0]._detail, "in", node._detail
-        elif node._op in _MIRRORED and shape == ("col", "lit"):
-            yield args[0]._detail, node._op, pa.repeat(args[1]._detail, 1)
-        elif node._op in _MIRRORED and shape == ("lit", "col"):
-            yield args[1]._detail, _MIRRORED[node._op], pa.repeat(args[0]._detail, 1)
+    for conjunct in conjuncts(term):
+        match conjunct:
+            case Call("is_in", (Column(name),), (values,)):
+                yield name, "in", values
+            case Call(comparison, (Column(name), Literal(value))) if comparison in _MIRRORED:
+                yield name, comparison, pa.repeat(value, 1)
+            case Call(comparison, (Literal(value), Column(name))) if comparison in _MIRRORED:
+                yield name, _MIRRORED[comparison], pa.repeat(value, 1)
 
 
 def _of_type(literals: pa.Array, kind: pa.DataType) -> pa.Array | None:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.base.errors import MpcflowError, require_columns, safe
-from mpcflow.compute.categories import NoOrder, is_ordered
+from mpcflow.base.errors import MpcflowError, safe
+from mpcflow.compute.categories import NoOrder
 from mpcflow.compute.tables import take
-from mpcflow.expr.builder import Expr
-from mpcflow.expr.casts import Values, cast, cast_literal, plain
-from mpcflow.expr.functions import Mismatch, Operand, rule_for
+from mpcflow.expr.binding import Typed, TypedCall, TypedColumn, TypedLiteral, bind
+from mpcflow.expr.casts import Values, cast
+from mpcflow.expr.nodes import Term
+from mpcflow.expr.trees import bottom_up
 
 # Operations that need a later argument only for the rows that the earlier ones left open.
 _SHORT_CIRCUITS = ("when", "&", "|", "fill_null")
@@ -56,13 +56,14 @@ class Evaluator:
     A type error is raised on construction, prefixed with `where`.
     """
 
-    def __init__(self, expr: Expr, schema: pa.Schema, where: str) -> None:
+    def __init__(self, term: Term, schema: pa.Schema, where: str) -> None:
+        root = bind(term, schema, where)
         self._steps: list[_Step] = []
-        numbers: dict[int, int] = {}
-        for node in _operands_first(expr):
-            args = [arg._detail if arg._op == "lit" else numbers[id(arg)] for arg in node._args]
-            numbers[id(node)] = len(self._steps)
-            self._steps.append(self._compile(node, args, schema, where))
+        numbers: dict[Typed, int] = {}
+        for node in bottom_up(root, skip=numbers.__contains__):
+            if node is root or not isinstance(node, TypedLiteral):
+                self._steps.append(_step(node, numbers))
+                numbers[node] = len(self._steps) - 1
         self._last_use = {
             arg: number
             for number, step in enumerate(self._steps)
@@ -80,41 +81,6 @@ class Evaluator:
                 raise
             values = self._on_needed_rows(table)
         return _for_each_row(values, table.num_rows)
-
-    def _compile(
-        self, node: Expr, args: list[int | pa.Scalar], schema: pa.Schema, where: str
-    ) -> _Step:
-        text = repr(node)
-        if node._op == "col":
-            if node._detail not in schema.names:
-                require_columns(schema, [node._detail], where)
-            return _Step("col", text, schema.field(node._detail).type, column=node._detail)
-        if node._op == "lit":
-            return _Step("lit", text, node._detail.type, _same, (node._detail,))
-        kinds = [self._steps[arg].type if isinstance(arg, int) else arg.type for arg in args]
-        operands = [
-            Operand(plain(kind), ordered=is_ordered(kind))
-            if isinstance(arg, int)
-            else Operand(plain(kind), pa.repeat(arg, 1))
-            for arg, kind in zip(args, kinds, strict=True)
-        ]
-        try:
-            function, wanted = rule_for(node._op, node._detail, operands)
-            args = [
-                arg if isinstance(arg, int) or kind is None else cast_literal(arg, kind)
-                for arg, kind in zip(args, wanted, strict=True)
-            ]
-            function = partial(_cast_then, function, tuple(wanted))
-            nothing = [
-                pa.nulls(0, kind) if isinstance(arg, int) else arg
-                for arg, kind in zip(args, kinds, strict=True)
-            ]
-            # With constants alone the result would be computed, and might fail in a dead branch.
-            if not any(isinstance(arg, int) for arg in args):
-                nothing[0] = pa.nulls(0, nothing[0].type)
-            return _Step(node._op, text, function(*nothing).type, function, tuple(args))
-        except (Mismatch, pa.ArrowException, TypeError, ValueError) as error:
-            raise MpcflowError(f"{where}: in {text}: {safe(error).rstrip('.')}.") from None
 
     def _on_all_rows(self, table: pa.Table) -> Values:
         """Every step on every row: the fast way, but a branch may fail where it is not taken."""
@@ -159,6 +125,16 @@ class Evaluator:
         rows.known[number] = step.apply(rows.table, values)
 
 
+def _step(node: Typed, numbers: Mapping[Typed, int]) -> _Step:
+    if isinstance(node, TypedColumn):
+        return _Step("col", "", node.type, column=node.name)
+    if isinstance(node, TypedLiteral):
+        return _Step("lit", "", node.type, _same, (node.scalar,))
+    assert isinstance(node, TypedCall)
+    args = tuple(arg.scalar if isinstance(arg, TypedLiteral) else numbers[arg] for arg in node.args)
+    return _Step(node.function, node.text, node.type, node.compute, args)
+
+
 def _needed_rows(op: str, values: list[Values], size: int) -> Iterator[np.ndarray]:
     """For each argument of `op`, the rows that need it. The caller fills `values` as it goes."""
     open_rows = np.ones(size, bool)
@@ -185,24 +161,3 @@ def _for_each_row(values: Values, rows: int) -> pa.ChunkedArray | pa.Array:
 
 def _same(value: Values) -> Values:
     return value
-
-
-def _cast_then(
-    function: Callable[..., Values], kinds: Sequence[pa.DataType | None], *values: Values
-) -> Values:
-    pairs = zip(values, kinds, strict=True)
-    return function(*(value if kind is None else cast(value, kind) for value, kind in pairs))
-
-
-def _operands_first(root: Expr) -> Iterator[Expr]:
-    """Each part of `root` once, but for the literals inside it."""
-    seen: set[int] = set()
-    stack = [(root, False)]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            yield node
-        elif id(node) not in seen:
-            seen.add(id(node))
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node._args) if arg._op != "lit")

@@ -21,6 +21,7 @@ from mpcflow.expr.casts import (
     Values,
     as_decimal,
     cast,
+    cast_can_fail,
     cast_literal,
     common_type,
     compared_type,
@@ -79,31 +80,8 @@ class Operand:
 Rule = tuple[Callable[..., Values], Sequence[pa.DataType | None]]
 
 
-def rule_for(op: str, detail: Any, operands: Sequence[Operand]) -> Rule:
-    """How to compute `op` on these operands. Raises Mismatch if it cannot be done."""
-    if op in COMPARISONS:
-        return _comparison(op, *operands)
-    if op in _ARITHMETIC or op in ("/", "**"):
-        return _arithmetic(op, *operands)
-    if op in _LOGIC:
-        return partial(_arrow, _LOGIC[op]), [_boolean(operand) for operand in operands]
-    if op == "when":
-        return _when(operands)
-    if op == "fill_null":
-        return _coalesce, [_meeting_type(operands)] * 2
-    if op == "is_in":
-        return _is_in(operands[0], detail)
-    if op == "is_null":
-        return partial(_arrow, op), [operands[0].type]
-    if op == "cast":
-        return partial(cast, target=detail), [None]
-    if op == "negate":
-        return _call(("negate_checked", (), {}), operands)
-    return _call(detail, operands)
-
-
-def arrow_function(name: str) -> tuple[str, int | None]:
-    """The row-wise function to use for `name`, and its number of arguments (None: any)."""
+def arrow_arity(name: str) -> int | None:
+    """The number of arguments of Arrow's function `name` (None: any). It must be row-wise."""
     known = pc.list_functions()
     if name not in known:
         close = difflib.get_close_matches(str(name), known, n=3)
@@ -116,8 +94,7 @@ def arrow_function(name: str) -> tuple[str, int | None]:
             "how rows lie on servers. Use an operator such as agg or prefix_sum, the method "
             "cast, or map_partitions (whose server.rng gives random numbers)."
         )
-    arity = function.arity if isinstance(function.arity, int) else None
-    return f"{name}_checked" if name in _WRAPPING else name, arity
+    return function.arity if isinstance(function.arity, int) else None
 
 
 def _arrow(name: str, *values: Values) -> Values:
@@ -196,7 +173,7 @@ def _compared_types(left: Operand, right: Operand) -> list[pa.DataType]:
     return [kind] * 2
 
 
-def _is_in(operand: Operand, values: pa.Array) -> Rule:
+def _is_in(values: pa.Array, operand: Operand) -> Rule:
     if types.is_null(operand.type) or types.is_null(values.type):
         return partial(_constant, pa.scalar(None if len(values) else False, _BOOL)), [None]
     listed = Operand(plain(values.type), values)
@@ -207,18 +184,32 @@ def _is_in(operand: Operand, values: pa.Array) -> Rule:
     return partial(member, one_zero_and_nan(members), values.null_count > 0), [kind]
 
 
-def _when(operands: Sequence[Operand]) -> Rule:
-    *branches, rest = operands
-    kind = _meeting_type([*branches[1::2], rest])
-    return _case, [each for test in branches[::2] for each in (_boolean(test), kind)] + [kind]
+def _logic(name: str, *operands: Operand) -> Rule:
+    return partial(_arrow, name), [_boolean(operand) for operand in operands]
+
+
+def _is_null(operand: Operand) -> Rule:
+    return partial(_arrow, "is_null"), [operand.type]
+
+
+def _fill_null(*operands: Operand) -> Rule:
+    return _coalesce, [_meeting_type(operands)] * 2
+
+
+def _when(*operands: Operand) -> Rule:
+    tests, values = operands[:-1:2], operands[1::2]
+    rest = operands[2 * len(tests) :]
+    kind = _meeting_type([*values, *rest])
+    return _case, [each for test in tests for each in (_boolean(test), kind)] + [kind] * len(rest)
 
 
 def _case(*values: Values) -> Values:
-    *branches, rest = values
-    if types.is_null(rest.type):
+    if types.is_null(values[1].type):
         return pa.scalar(None)
-    tests = pc.make_struct(*branches[::2], field_names=[""] * (len(branches) // 2))
-    return pc.case_when(tests, *branches[1::2], rest)
+    tests = values[:-1:2]
+    flags = pc.make_struct(*tests, field_names=[""] * len(tests))
+    rest = values[-1] if len(values) % 2 else pa.scalar(None, values[1].type)
+    return pc.case_when(flags, *values[1::2], rest)
 
 
 def _coalesce(values: Values, fill: Values) -> Values:
@@ -362,8 +353,9 @@ def _shift_days(name: str, *values: Values) -> Values:
 
 
 def _call(
-    detail: tuple[str, Sequence[Any], Mapping[str, Any]], operands: Sequence[Operand]
+    name: str, extra: Sequence[Any], options: Sequence[tuple[str, Any]], *operands: Operand
 ) -> Rule:
+    detail = f"{name}_checked" if name in _WRAPPING else name, extra, dict(options)
     kinds = [each.type for each in operands]
     function = partial(times.call_in_zone if types.is_timestamp(kinds[0]) else _call_with, *detail)
     kinds = [kinds[0] if with_one_utc(kind) == with_one_utc(kinds[0]) else kind for kind in kinds]
@@ -381,3 +373,46 @@ def _call_with(
     name: str, extra: Sequence[Any], options: Mapping[str, Any], *values: Values
 ) -> Values:
     return getattr(pc, name)(*values, *extra, **options)
+
+
+def _cast(target: pa.DataType, operand: Operand) -> Rule:
+    return partial(cast, target=target), [None]
+
+
+def _always(*arguments: object) -> bool:
+    return True
+
+
+def _never(*arguments: object) -> bool:
+    return False
+
+
+def _on_categories(*operands: Operand) -> bool:
+    return any(operand.ordered for operand in operands)
+
+
+def _if_narrowing(target: pa.DataType, operand: Operand) -> bool:
+    return cast_can_fail(operand.type, target)
+
+
+@dataclass(frozen=True)
+class Function:
+    """Both fields are called with a call's options, and then its operands."""
+
+    rule: Callable[..., Rule]
+    can_fail: Callable[..., bool] = _always
+
+
+FUNCTIONS = {
+    **{op: Function(partial(_arithmetic, op)) for op in (*_ARITHMETIC, "/", "**")},
+    **{op: Function(partial(_comparison, op), _never) for op in ("==", "!=")},
+    **{op: Function(partial(_comparison, op), _on_categories) for op in ("<", "<=", ">", ">=")},
+    **{op: Function(partial(_logic, name), _never) for op, name in _LOGIC.items()},
+    "negate": Function(partial(_call, "negate", (), ())),
+    "is_in": Function(_is_in, _never),
+    "is_null": Function(_is_null, _never),
+    "fill_null": Function(_fill_null, _never),
+    "when": Function(_when, _never),
+    "cast": Function(_cast, _if_narrowing),
+    "call": Function(_call),
+}

@@ -147,7 +147,8 @@ def test_an_order_that_is_not_known_is_an_error(p):
 
 def test_readers_are_told_of_equality_alone():
     schema = pa.schema({"size": category([], SIZES).type})
-    assert conditions_of((size > "small") & (size == "large"), schema) == (("size", "==", "large"),)
+    both = (size > "small") & (size == "large")
+    assert conditions_of(both._node, schema) == (("size", "==", "large"),)
 
 
 @pytest.mark.parametrize("p", [1, 2, 7])

@@ -25,7 +25,7 @@ x, y = col("x"), col("y")
 
 def evaluate(expr, **columns):
     table = pa.table(columns)
-    return Evaluator(expr, table.schema, "test")(table).to_pylist()
+    return Evaluator(expr._node, table.schema, "test")(table).to_pylist()
 
 
 def expected(compare, a, b):
@@ -51,7 +51,7 @@ def test_numbers_of_two_types_compare_exactly(a, b):
             assert evaluate(compare(lit(v), x), x=a) == [
                 expected(compare, v, u) for u in a.to_pylist()
             ]
-            for _, symbol, value in conditions_of(compare(x, v), pa.schema({"x": a.type})):
+            for _, symbol, value in conditions_of(compare(x, v)._node, pa.schema({"x": a.type})):
                 assert evaluate(eval(f"x {symbol} v", {"x": x, "v": value}), x=a) == wanted
         assert evaluate(x.is_in([v]), x=a) == [expected(operator.eq, u, v) for u in a.to_pylist()]
     matches = sum(bool(expected(operator.eq, *pair)) for pair in pairs)

@@ -50,7 +50,7 @@ i, j, z, u, big, f, g, h, m, w, s, v, k, digits, d, t, a, b, n = map(col, TABLE.
 
 
 def evaluate(expr, table=TABLE):
-    program = pickle.loads(pickle.dumps(Evaluator(expr, table.schema, "test")))
+    program = pickle.loads(pickle.dumps(Evaluator(expr._node, table.schema, "test")))
     values = program(table)
     assert values.type == program.type
     return values
@@ -230,7 +230,7 @@ def test_times_with_a_zone_read_plain_literals_in_that_zone():
     ids=repr,
 )
 def test_a_value_that_does_not_fit_is_an_error(expr, message):
-    program = Evaluator(expr, TABLE.schema, "test")
+    program = Evaluator(expr._node, TABLE.schema, "test")
     with pytest.raises(MpcflowError, match=message):
         program(TABLE)
 
@@ -254,7 +254,7 @@ def test_a_value_that_does_not_fit_is_an_error(expr, message):
 )
 def test_type_errors_need_no_rows(expr, message):
     with pytest.raises(MpcflowError, match=message):
-        Evaluator(expr, TABLE.schema, "test")
+        Evaluator(expr._node, TABLE.schema, "test")
 
 
 @pytest.mark.parametrize(
@@ -295,7 +295,7 @@ def test_long_and_shared_expressions():
 
 def test_conditions_are_values_of_the_columns_type():
     expr = (d <= "1998-09-02") & (i > 3) & m.between(0.05, 1) & k.is_in(["a", None]) & (h < 1)
-    assert conditions_of(expr, TABLE.schema) == (
+    assert conditions_of(expr._node, TABLE.schema) == (
         ("d", "<=", dt.date(1998, 9, 2)),
         ("i", ">", 3),
         ("m", ">=", D("0.05")),
@@ -309,4 +309,4 @@ def test_conditions_are_values_of_the_columns_type():
     "expr", [(i > 1) | a, i != 1, i > 1.5, j < 1000, f > 1, f == NAN, m < 0.055, ~(i > 1), n == 1]
 )
 def test_no_condition_that_could_lose_a_row(expr):
-    assert conditions_of(expr, TABLE.schema) == ()
+    assert conditions_of(expr._node, TABLE.schema) == ()

@@ -15,7 +15,7 @@ NEW_YORK = ZoneInfo("America/New_York")
 
 def evaluate(expr, values, kind):
     table = pa.table({"t": pa.array(values, kind)})
-    return Evaluator(expr, table.schema, "test")(table).to_pylist()
+    return Evaluator(expr._node, table.schema, "test")(table).to_pylist()
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Asia/Kolkata"])

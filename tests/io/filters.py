@@ -83,8 +83,8 @@ def random_filter(rng, *kinds):
 
 def passing_ids(flow, condition):
     """The `id`s that pass, and how many rows the reader gave, without the cost of a plan."""
-    test = Evaluator(condition, flow.schema, "filter")
-    read = whole(flow, 2, conditions=conditions_of(condition, flow.schema))
+    test = Evaluator(condition._node, flow.schema, "filter")
+    read = whole(flow, 2, conditions=conditions_of(condition._node, flow.schema))
     return sorted(read["id"].filter(test(read)).to_pylist()), read.num_rows
 
 

@@ -1,0 +1,118 @@
+"""Giving a term its types: a schema turns it into typed nodes, with every cast spelled out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from mpcflow.base.errors import MpcflowError, require_columns, safe
+from mpcflow.compute.categories import is_ordered
+from mpcflow.expr.casts import Values, cast_literal, plain
+from mpcflow.expr.functions import FUNCTIONS, Mismatch, Operand
+from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.trees import Tree, bottom_up
+
+
+class Typed(Tree):
+    """A node whose values have `type`. If it `can_fail`, some row may make it, or a part, raise."""
+
+    type: pa.DataType
+    can_fail: bool
+
+
+@dataclass(frozen=True, eq=False)
+class TypedColumn(Typed):
+    """The value of a column."""
+
+    name: str
+    type: pa.DataType
+    args = ()
+    can_fail = False
+
+    def _content(self) -> tuple[object, ...]:
+        return self.name, self.type
+
+
+@dataclass(frozen=True, eq=False)
+class TypedLiteral(Typed):
+    """One value for every row, already of the type in which it is used."""
+
+    scalar: pa.Scalar
+    type: pa.DataType
+    args = ()
+    can_fail = False
+
+    def _content(self) -> tuple[object, ...]:
+        return (self.scalar,)
+
+
+@dataclass(frozen=True, eq=False)
+class TypedCall(Typed):
+    """A function of `args`, which `compute` takes as they are. An error names it by `text`."""
+
+    function: str
+    args: tuple[Typed, ...] = field(repr=False)
+    options: tuple[Any, ...]
+    type: pa.DataType
+    can_fail: bool
+    compute: Callable[..., Values] = field(repr=False)
+    text: str
+
+    def _content(self) -> tuple[object, ...]:
+        return self.function, self.options, self.type
+
+
+def bind(term: Term, schema: pa.Schema, where: str) -> Typed:
+    """`term` for rows of `schema`. A type error is raised here, prefixed with `where`."""
+    bound: dict[Term, Typed] = {}
+    for node in bottom_up(term, skip=bound.__contains__):
+        if isinstance(node, Column):
+            if schema.get_field_index(node.name) < 0:
+                require_columns(schema, [node.name], where)
+            bound[node] = TypedColumn(node.name, schema.field(node.name).type)
+        elif isinstance(node, Literal):
+            bound[node] = TypedLiteral(node.scalar, node.scalar.type)
+        elif isinstance(node, Call):
+            args = [bound[arg] for arg in node.args]
+            try:
+                bound[node] = _applied(node.function, args, node.options, str(node))
+            except (Mismatch, pa.ArrowException, TypeError, ValueError) as error:
+                raise MpcflowError(f"{where}: in {node}: {safe(error).rstrip('.')}.") from None
+    return bound[term]
+
+
+def _applied(name: str, args: Sequence[Typed], options: tuple[Any, ...], text: str) -> Typed:
+    function, operands = FUNCTIONS[name], [_operand(arg) for arg in args]
+    compute, kinds = function.rule(*options, *operands)
+    args = tuple(_as_type(arg, kind, text) for arg, kind in zip(args, kinds, strict=True))
+    can_fail = function.can_fail(*options, *operands) or any(arg.can_fail for arg in args)
+    return TypedCall(name, args, options, _result_type(compute, args), can_fail, compute, text)
+
+
+def _operand(arg: Typed) -> Operand:
+    if isinstance(arg, TypedLiteral):
+        return Operand(plain(arg.type), pa.repeat(arg.scalar, 1))
+    return Operand(plain(arg.type), ordered=is_ordered(arg.type))
+
+
+def _as_type(arg: Typed, kind: pa.DataType | None, text: str) -> Typed:
+    if kind is None or arg.type == kind:
+        return arg
+    if isinstance(arg, TypedLiteral):
+        scalar = cast_literal(arg.scalar, kind)
+        return TypedLiteral(scalar, scalar.type)
+    return _applied("cast", [arg], (kind,), text)
+
+
+def _result_type(compute: Callable[..., Values], args: Sequence[Typed]) -> pa.DataType:
+    """Found by computing no rows."""
+    values = [
+        arg.scalar if isinstance(arg, TypedLiteral) else pa.nulls(0, arg.type) for arg in args
+    ]
+    # With constants alone the result would be computed, and might fail in a dead branch.
+    if all(isinstance(arg, TypedLiteral) for arg in args):
+        values[0] = pa.nulls(0, args[0].type)
+    return compute(*values).type
