@@ -18,15 +18,18 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def python_in(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+    """The page's blocks as one file, with nothing between them, as a reader counts their lines."""
+    return "".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name
 )
 def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path):
-    (tmp_path / "page.py").write_text(python_in(page), "utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    (tmp_path / "example.py").write_text(python_in(page), "utf-8")
+    done = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     if page.name in ("README.md", "tutorial.md"):
         for shown in re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):

@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from itertools import zip_longest
 
 from mpcflow.report.reading import peaks
-from mpcflow.report.wording import clip, width
+from mpcflow.report.wording import clip, pieces, width
 
 COLUMNS = 100
 _GAP = "  "
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARK_WIDTH = 16
+_LEAST_CLIPPED = 12
 
 # A table's row is its cells, or a remark that spans them.
 Row = Sequence[str] | str
@@ -28,20 +29,35 @@ def spark(values: Sequence[float], top: float) -> str:
     )
 
 
-def table(rows: Sequence[Row], *, left: Collection[int], elastic: Sequence[int] = ()) -> list[str]:
-    """Aligned lines. Columns in `left` are flush left; `elastic` ones are clipped to fit."""
-    cells = [row for row in rows if not isinstance(row, str)]
-    widths = [max(map(width, column)) for column in zip_longest(*cells, fillvalue="")]
-    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - COLUMNS if elastic else 0):
-        widths[max(elastic, key=widths.__getitem__)] -= 1
+def table(rows: Sequence[Row], *, left: Collection[int], elastic: int | None = None) -> list[str]:
+    """Aligned lines. Columns in `left` are flush left, and the `elastic` one is clipped to fit.
+
+    A row's first cell names it, so it is never clipped: one that does not fit goes above the rest.
+    """
+    widths = _widths([row for row in rows if not isinstance(row, str)], elastic)
     lines = []
     for row in rows:
         if isinstance(row, str):
             lines += paragraph(row, "  ! ")
-        else:
-            padded = [_padded(cell, widths[i], i in left) for i, cell in enumerate(row)]
-            lines.append(_GAP.join(padded).rstrip())
+            continue
+        if width(row[0]) > widths[0]:
+            lines += pieces(row[0], COLUMNS)
+            row = ["", *row[1:]]
+        padded = [_padded(cell, widths[i], i in left) for i, cell in enumerate(row)]
+        lines.append(_GAP.join(padded).rstrip())
     return lines
+
+
+def _widths(rows: Sequence[Sequence[str]], elastic: int | None) -> list[int]:
+    widths = [max(map(width, column)) for column in zip_longest(*rows, fillvalue="")]
+    if not widths:
+        return []
+    room = COLUMNS - sum(widths[1:]) - len(_GAP) * (len(widths) - 1)
+    spare = 0 if elastic is None else max(0, widths[elastic] - _LEAST_CLIPPED)
+    widths[0] = max((n for row in rows if (n := width(row[0])) <= room + spare), default=0)
+    if elastic is not None:
+        widths[elastic] -= min(spare, max(0, widths[0] - room))
+    return widths
 
 
 def _padded(cell: str, columns: int, left: bool) -> str:
@@ -53,7 +69,7 @@ def _padded(cell: str, columns: int, left: bool) -> str:
 def paragraph(text: str, lead: str = "") -> list[str]:
     """`text` in lines that hang under `lead`. Unlike textwrap, it knows wide characters."""
     room = COLUMNS - len(lead)
-    first, *words = (clip(word, room) for word in text.split(" "))
+    first, *words = (piece for word in text.split(" ") for piece in pieces(word, room))
     lines = [first]
     for word in words:
         if width(lines[-1]) + 1 + width(word) <= room:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Any
 
+from mpcflow.base.overload import is_overload
+
 # A plan's or a report's dict, or a part of one.
 Figures = dict[str, Any]
 
-_OVERLOADED = 1.5
-
 
 @dataclass(frozen=True)
-class Load:
+class ShownLoad:
     """What the servers get in a stage: measured if it has run, else predicted."""
 
     basis: str
@@ -35,10 +34,10 @@ class Load:
         return sum(self.rows) / len(self.rows)
 
 
-def load_of(stage: Figures) -> Load | None:
+def load_of(stage: Figures) -> ShownLoad | None:
     """The best-known load of a stage or of the output."""
     side = best(stage)
-    return Load(basis_of(stage), side["rows"], side["bytes"]) if side.get("rows") else None
+    return ShownLoad(basis_of(stage), side["rows"], side["bytes"]) if side.get("rows") else None
 
 
 def best(entry: Figures) -> Figures:
@@ -53,7 +52,8 @@ def basis_of(entry: Figures) -> str:
 
 def output_stage(figures: Figures) -> Figures:
     """The output, in the shape of a stage."""
-    return {**figures["output"], "name": "output", "router": "", "control": False, "held": True}
+    own = {"name": "output", "router": "", "control": False, "code": None, "held": True}
+    return {**figures["output"], **own}
 
 
 def all_stages(figures: Figures) -> list[Figures]:
@@ -63,15 +63,12 @@ def all_stages(figures: Figures) -> list[Figures]:
 
 
 def is_overloaded(stage: Figures, figures: Figures) -> bool:
-    """Whether one server gets far more than the mean: beyond chance, and enough to matter."""
+    """Whether one server is overloaded, and with enough rows to matter beside the plan's L."""
     load = load_of(stage)
     if load is None or load.basis == "bound" or stage["control"]:
         return False
-    return (
-        load.heaviest >= _OVERLOADED * load.mean
-        and load.heaviest > load.mean + 4 * math.sqrt(load.mean) + 4
-        and load.heaviest >= (best(figures).get("L") or 0) / 4
-    )
+    matters = load.heaviest >= (best(figures).get("L") or 0) / 4
+    return matters and is_overload(load.heaviest, load.mean)
 
 
 def over_budget(entry: Figures, figures: Figures) -> float | None:

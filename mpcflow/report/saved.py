@@ -61,14 +61,14 @@ _PLAN = {
     "predict": str,
     "budget?": {"unit": str, "limit": _Count},
     "input": {"rows": _COUNT, "bytes": _COUNT},
-    "sources?": [{"name": str, "rows": _COUNT, "left_out?": dict}],
+    "sources?": [{"name": str, "rows": _COUNT, "skipped_rows?": _Count, "left_out?": dict}],
     "rounds": [
         {
             "index": int,
             "turn?": int,
             "predicted?": _ROUND_LOAD,
             "measured?": _ROUND_LOAD,
-            "stages": [{**_OUTPUT, "name": str, "router": str, "control": bool}],
+            "stages": [{**_OUTPUT, "name": str, "router": str, "control": bool, "code?": str}],
         }
     ],
     "output": _OUTPUT,

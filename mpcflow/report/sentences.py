@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from mpcflow.report.reading import (
     Figures,
     Fold,
-    Load,
+    ShownLoad,
     all_stages,
     basis_of,
     best,
     load_of,
     over_budget,
 )
-from mpcflow.report.wording import clip, count, counted, factor, key_text, safe, size
+from mpcflow.report.wording import count, counted, factor, key_text, safe, short_names, size
 
 _MARKS = {"estimate": "~", "bound": "≤"}
 _LISTED = 3
@@ -31,7 +31,7 @@ def error_text(error: float) -> str:
     return f"{error:+,.0%}" if abs(error) >= 0.005 else "±0%"
 
 
-def mean_text(load: Load) -> str:
+def mean_text(load: ShownLoad) -> str:
     """The mean load."""
     return marked(load.mean, load.basis, _with_fraction)
 
@@ -68,7 +68,7 @@ def in_budget_unit(amount: float, figures: Figures) -> str:
 
 def listed(names: list[str]) -> str:
     """A few of `names`, and how many more there are."""
-    shown = ", ".join(clip(safe(name), 32) for name in names[:_LISTED])
+    shown = ", ".join(short_names(names[:_LISTED], 32).values())
     return shown + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
 
 
@@ -124,6 +124,22 @@ def inequality(figures: Figures) -> str | None:
         return f"{round(rows):,} > {sent} ≤ {most}"
     caveat = " (C and L are bounds)" if basis_of(figures) == "bound" else ""
     return f"{round(rows):,} ≤ {sent} ≤ {most}{caveat}"
+
+
+def code_lines(figures: Figures) -> Iterator[str]:
+    """One sentence, if any, with each line of the user's code and the stages that it made."""
+    by_operator: dict[str, dict[str, str | None]] = {}
+    for each in figures["rounds"]:
+        for stage in each["stages"]:
+            operator = stage["name"].split(".")[0]
+            by_operator.setdefault(operator, {})[stage["name"]] = stage.get("code")
+    made: dict[str | None, list[str]] = {}
+    for operator, codes in by_operator.items():
+        as_one = len(codes) > 1 and len(set(codes.values())) == 1
+        for name, code in [(operator, *set(codes.values()))] if as_one else codes.items():
+            made.setdefault(code, []).append(name)
+    if places := [f"{code} {', '.join(names)}" for code, names in made.items() if code]:
+        yield safe("; ".join(places))
 
 
 def strategy(operator: Figures) -> str:

@@ -32,6 +32,7 @@ def plan_text(figures: Figures) -> str:
         _stage_table(figures),
         list(_totals(figures)),
         [
+            *_labelled("Code", sentences.code_lines(figures)),
             *_labelled("Strategy", sentences.strategies(figures)),
             *_labelled("Note", sentences.notes(figures)),
             *_labelled("Advice", map(safe, figures.get("advice") or [])),
@@ -75,7 +76,7 @@ def _stage_table(figures: Figures) -> list[str]:
     rows += _stage_rows("output", output, figures)
     rows += filter(None, [sentences.excess(output, figures)])
     last = len(rows[0]) - 1
-    return table(rows, left={0, 1, last - 1, last}, elastic=(0, 1))
+    return table(rows, left={0, 1, last - 1, last}, elastic=1)
 
 
 def _round_rows(each: Figures, margin: int, figures: Figures) -> Iterator[Row]:
@@ -158,7 +159,7 @@ def _workers(figures: Figures) -> list[str]:
     rows = sentences.worker_rows(figures)
     if len(rows) < 2:
         return []
-    lines = table([sentences.WORKER_HEADER, *rows[:_MOST_WORKERS]], left={0}, elastic=(0,))
+    lines = table([sentences.WORKER_HEADER, *rows[:_MOST_WORKERS]], left={0})
     hidden = len(rows) - _MOST_WORKERS
     return [*lines, f"and {counted(hidden, 'worker')} with less"] if hidden > 0 else lines
 
@@ -178,7 +179,7 @@ def scaling_text(figures: Figures) -> str:
         [
             sentences.scaling_title(figures),
             "",
-            *table(rows, left={7}, elastic=(7,)),
+            *table(rows, left={7}, elastic=7),
             "",
             "● on L   ○ on L_data, without control stages   | the linear ideal",
             *paragraph(sentences.scaling_verdict(figures)),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from mpcflow.base.errors import safe
 
@@ -72,3 +73,25 @@ def clip(text: str, most: int) -> str:
     while width(head) + width(tail) >= most:
         head, tail = (head[:-1], tail) if width(head) > width(tail) else (head, tail[1:])
     return f"{head}…{tail}"
+
+
+def short_names(names: Iterable[str], most: int) -> dict[str, str]:
+    """Each name in at most `most` columns. Those that clipping would make alike are numbered."""
+    clipped = {name: clip(safe(name), most) for name in names}
+    uses = Counter(clipped.values())
+    alike = [name for name, short in clipped.items() if uses[short] > 1]
+    for number, name in enumerate(alike, 1):
+        mark = f" ({number})"
+        clipped[name] = clip(safe(name), most - len(mark)) + mark
+    return clipped
+
+
+def pieces(text: str, most: int) -> Iterator[str]:
+    """All of `text`, cut into pieces of at most `most` columns."""
+    start = used = 0
+    for place, columns in enumerate(map(width, text)):
+        if used + columns > most:
+            yield text[start:place]
+            start, used = place, 0
+        used += columns
+    yield text[start:]

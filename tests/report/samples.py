@@ -144,6 +144,15 @@ def skewed(p, *, ran=False, name="join", column="customer_id", value=None, **mor
     )
 
 
+def look_alikes(length, *, ran=False):
+    """Stages whose names differ only in the middle, with `length` more letters on each side."""
+    names = [f"{'a' * length}join#{n}.unmatched{'z' * length}" for n in (2, 3, 12)]
+    router, rows = "Hash(l_orderkey, l_suppkey)", spread(8, 4_000_000)
+    stages = [stage(name, router, ["orders/"], rows, basis="estimate", ran=ran) for name in names]
+    rounds = [(None, [{**each, "code": f"job.py:{n}"}]) for n, each in enumerate(stages, 7)]
+    return figures(8, rounds, stage("", "", names, rows, ran=ran)), names
+
+
 def looping(p, turns=22):
     """The report of a loop whose ninth turn is the heaviest."""
     rounds = []

@@ -77,6 +77,17 @@ def test_long_names_fit_a_narrow_window(show):
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
+@pytest.mark.parametrize("length", [0, 60])
+def test_every_stage_shows_a_name_of_its_own_and_its_line(show, length):
+    figures, names = samples.look_alikes(length)
+    page = show(plan_html(figures))
+    assert len(set(page.locator(".box.data .name").all_text_contents())) == len(names) + 1
+    assert page.locator("h3").all_inner_texts() == [*names, "output"]
+    cut_off = "labels => labels.filter(each => each.scrollWidth > each.clientWidth).length"
+    assert page.locator(".heat .label").evaluate_all(cut_off) == 0
+    assert "job.py:8" in page.locator("article").nth(1).inner_text()
+
+
 def test_data_stays_text_on_the_page_and_in_a_notebook(show):
     keys = mf.from_data({MARKUP: [MARKUP] * 1000})
     report = keys.shuffle(MARKUP, name=f'">{MARKUP}').plan(8).run().report

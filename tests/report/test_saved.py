@@ -47,6 +47,7 @@ def test_a_curve_saved_by_powershell(load):
         ({"format": 1}, "p is missing"),
         ({**samples.skewed(4), "p": 5}, r"rounds\[0\].stages\[0\].predicted.rows has 4 entries"),
         ({**samples.skewed(4), "notes": [3]}, r"notes\[0\] cannot be 3"),
+        (samples.skewed(4, sources=[{"name": "t", "rows": 1, "skipped_rows": -1}]), "skipped_rows"),
     ],
 )
 def test_a_wrong_file_is_named(load, content, message):
@@ -84,6 +85,7 @@ def damaged(value):
     [
         (samples.skewed(3, ran=True, budget={"unit": "bytes", "limit": 9}), plan_text, plan_html),
         (samples.skewed(3), plan_text, plan_html),
+        (samples.look_alikes(0)[0], plan_text, plan_html),
         (samples.speedup(), scaling_text, scaling_html),
     ],
 )

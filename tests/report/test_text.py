@@ -39,6 +39,27 @@ def test_any_name_fits_and_stays_text(name, p, ran):
     assert all(line.isprintable() for line in lines)
 
 
+@pytest.mark.parametrize("ran", [False, True])
+@pytest.mark.parametrize("length", [0, 3, 20, 60, 200])
+def test_every_stage_shows_its_whole_name(length, ran):
+    figures, names = samples.look_alikes(length, ran=ran)
+    text = plan_text(figures)
+    assert max(map(width, text.split("\n"))) <= 100
+    table = text.split("\n\n")[1].replace("\n", "")
+    assert [name for name in names if name not in table] == []
+
+
+def test_the_lines_of_code_are_listed_by_operator():
+    figures = samples.skewed(4)
+    assert "Code" not in plan_text(figures)
+    codes = ["job.py:7", "job.py:7", "job.py:9", None, "lib\x1b.py:2"]
+    stages = [stage for each in figures["rounds"] for stage in each["stages"]]
+    for stage, code in zip(stages, codes, strict=True):
+        stage["code"] = code
+    expected = r"Code       job.py:7 join; job.py:9 sort.samples; lib\x1b.py:2 sort"
+    assert expected in plan_text(figures).split("\n")
+
+
 def test_a_loop_of_any_length_is_short():
     assert len(plan_text(samples.looping(4, turns=500)).splitlines()) < 30
 

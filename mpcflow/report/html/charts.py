@@ -10,7 +10,7 @@ from mpcflow.report.html.markup import Markup, legend, tag
 from mpcflow.report.reading import (
     Figures,
     Fold,
-    Load,
+    ShownLoad,
     basis_of,
     best,
     buckets,
@@ -101,7 +101,7 @@ def heat_map(figures: Figures) -> list[Markup]:
             "div.label",
             tag("small", when.removeprefix("Round ").split(",")[0]),
             stage["name"],
-            title=stage["name"],
+            title=stage.get("code"),
         )
         cells += [label, strip, tag("b", heaviest)]
     axis = tag("div.axis", tag("span", "server 0"), tag("span", str(figures["p"] - 1)))
@@ -109,7 +109,7 @@ def heat_map(figures: Figures) -> list[Markup]:
     return [tag("div.heat", cells, tag("div"), axis, tag("small", "heaviest")), key]
 
 
-def _strip(load: Load, top: float, overloaded: bool) -> Markup:
+def _strip(load: ShownLoad, top: float, overloaded: bool) -> Markup:
     runs = buckets(len(load.rows), MOST_COLUMNS)
     cells = [
         tag(
@@ -125,18 +125,18 @@ def _strip(load: Load, top: float, overloaded: bool) -> Markup:
     return tag("svg.strip", cells, viewBox=f"0 0 {len(runs)} 1", preserveAspectRatio="none")
 
 
-def _stands_out(rows: float, load: Load) -> bool:
+def _stands_out(rows: float, load: ShownLoad) -> bool:
     return rows >= (load.mean + load.heaviest) / 2
 
 
-def _tip(load: Load, run: range) -> str:
+def _tip(load: ShownLoad, run: range) -> str:
     server = max(run, key=load.rows.__getitem__)
     among = f", the heaviest of {run[0]}–{run[-1]}" if len(run) > 1 else ""
     weight = f", {size(load.bytes[server])}" if load.bytes else ""
     return f"server {server}{among}: {counted(load.rows[server], 'row')}{weight}"
 
 
-def server_bars(stage: Figures, load: Load, figures: Figures) -> Markup:
+def server_bars(stage: Figures, load: ShownLoad, figures: Figures) -> Markup:
     """A stage's rows on each server, with the prediction, the mean and the budget as lines."""
     predicted = stage["predicted"]
     forecast = predicted["rows"] if stage["measured"] and predicted["basis"] != "bound" else None
@@ -170,7 +170,7 @@ def server_bars(stage: Figures, load: Load, figures: Figures) -> Markup:
     )
 
 
-def _bars(load: Load, y: Callable[[float], float], overloaded: bool) -> Iterator[Markup]:
+def _bars(load: ShownLoad, y: Callable[[float], float], overloaded: bool) -> Iterator[Markup]:
     runs = buckets(len(load.rows), MOST_COLUMNS)
     step = (_WIDTH - _LEFT) / len(runs)
     side = "measured" if load.basis == "measured" else "predicted"

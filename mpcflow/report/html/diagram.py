@@ -18,7 +18,7 @@ from mpcflow.report.reading import (
     output_stage,
 )
 from mpcflow.report.sentences import marked
-from mpcflow.report.wording import clip, count, counted, safe
+from mpcflow.report.wording import clip, count, counted, safe, short_names
 
 _BOX_WIDTH, _BOX_HEIGHT = 232, 46
 _GAP, _ROW_HEIGHT = 16, 76
@@ -50,13 +50,19 @@ def diagram(figures: Figures) -> Markup:
     width = max(_LEAST_WIDTH, _LABEL_WIDTH + span)
     for row in rows:
         _place(row, (_LABEL_WIDTH + width) / 2)
+    names = short_names((box.name for row in rows for box in row if box.kind), _CHARACTERS - 3)
     height = len(rows) * _ROW_HEIGHT
     tops = [number * _ROW_HEIGHT + (_ROW_HEIGHT - _BOX_HEIGHT) / 2 for number in range(len(rows))]
     return tag(
         "svg.diagram",
         (_band(label, number, width) for number, label in enumerate(labels)),
         (_lines(box, top) for row, top in zip(rows, tops, strict=True) for box in row),
-        (_drawn(box, top) for row, top in zip(rows, tops, strict=True) for box in row if box.kind),
+        (
+            _drawn(box, names[box.name], top)
+            for row, top in zip(rows, tops, strict=True)
+            for box in row
+            if box.kind
+        ),
         viewBox=f"0 0 {width} {height}",
         style=f"min-width:{0.8 * width:.0f}px",
         role="img",
@@ -133,14 +139,14 @@ def _lines(box: _Box, top: float) -> Iterator[Markup]:
         yield tag("path.edge", d=f"M{parent.x:g} {start:g}{bend}{through}")
 
 
-def _drawn(box: _Box, top: float) -> Markup:
+def _drawn(box: _Box, name: str, top: float) -> Markup:
     left, right = box.x - _BOX_WIDTH / 2, box.x + _BOX_WIDTH / 2
     detail = clip(safe(box.detail), _CHARACTERS - len(box.load))
     return tag(
         f"g.box.{box.kind}",
         tag("title", f"{box.name}: {box.detail}"),
         tag("rect", x=left, y=top, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=7),
-        tag("text.name", clip(safe(box.name), _CHARACTERS - 3), x=left + 10, y=top + 19),
+        tag("text.name", name, x=left + 10, y=top + 19),
         tag("text.muted", detail, x=left + 10, y=top + 36),
         tag("text.load", box.load, x=right - 10, y=top + 36, text_anchor="end"),
     )

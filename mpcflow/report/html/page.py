@@ -155,7 +155,7 @@ def _stages(figures: Figures) -> Markup:
 
 def _card(when: str, stage: Figures, figures: Figures) -> Markup:
     load, predicted = load_of(stage), stage["predicted"]
-    about = [when, stage["router"], "control" if stage["control"] else ""]
+    about = [when, stage["router"], "control" if stage["control"] else "", stage.get("code")]
     facts = {"predicted": f"{marked(predicted.get('L'), predicted['basis'])} ({_basis(predicted)})"}
     if load and stage["measured"]:
         facts["measured"] = count(load.heaviest)
