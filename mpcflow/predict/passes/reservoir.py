@@ -13,14 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.buffers import flat, read_only
+from mpcflow.compute.buffers import flat
 from mpcflow.compute.grouping.keys import KeyIndex
 from mpcflow.compute.hashing import hash_rows, value_words
-from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.key_types import comparable
 from mpcflow.compute.tables import compact, concat, empty, take
-
-_BLOCK = 1 << 12
+from mpcflow.predict.passes.histograms import add_rows
+from mpcflow.predict.passes.lots import Lots, by_key, by_number
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,9 @@ class Reservoir:
     def add(self, server: int, table: pa.Table) -> int:
         """Let the next rows of `server` go by. Gives how many of its rows have."""
         if self._finder is not None and table.num_rows:
-            codes = self._finder(table)
-            found = _count_codes(read_only(codes), self._key_rows)
+            codes, missed = self._finder(table), self._key_rows[0]
+            add_rows(codes, self._key_rows, lowest=-1)
+            found = int(len(codes) - (self._key_rows[0] - missed))
             table = take(table, np.flatnonzero(codes >= 0)) if self._draw.cap else blank(found)
         first = self._counts[server]
         self._counts[server] += table.num_rows
@@ -126,15 +126,15 @@ class Reservoir:
         lucky = _below(self._pieces, rate) if self._pieces else None
         return Share(self._counts, self._key_rows[1:], lucky)
 
-    def _lots(self, server: int, first: int, table: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    def _lots(self, server: int, first: int, table: pa.Table) -> Lots:
         """The rows whose lots are below the rate so far, and those lots."""
         draw, rate = self._draw, _rate(self._draw, self._seen)
         if not draw.by:
             salt = hash((draw.salt, server)) % (1 << 62)
-            return _draw_lots(salt, first, table.num_rows, draw.ceiling, rate)
+            return by_number(salt, first, table.num_rows, draw.ceiling, rate)
         keys = table.select(draw.by)
         words = value_words(flat(keys[0])) if keys.num_columns == 1 else hash_rows(keys, 0)
-        return _lots_of(read_only(words), draw.salt, rate)
+        return by_key(words, draw.salt, rate)
 
 
 def merged(draw: Draw, shares: Sequence[Share], schema: pa.Schema, p: int) -> Drawn:
@@ -171,71 +171,3 @@ def _below(pieces: Sequence[_Lucky], rate: float) -> _Lucky:
         return _Lucky(compact(table), servers, lots)
     rows = np.flatnonzero(lots < rate)
     return _Lucky(take(table, rows), servers[rows], lots[rows])
-
-
-@compiled
-def _count_codes(codes: np.ndarray, counts: np.ndarray) -> int:
-    """Add each code to `counts`, which starts with -1. Gives how many are not that."""
-    before = counts[0]
-    for code in codes:
-        counts[np.uint32(code + 1)] += 1
-    return int(len(codes) - (counts[0] - before))
-
-
-@compiled
-def _lots_of(words: np.ndarray, salt: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows whose keys' lots are below `rate`, and those lots."""
-    start, limit = np.uint64(_uniform(salt) * 2.0**63), np.int64(np.ceil(rate * 2.0**53))
-    # With no branch, this loop takes many words at once. Most stretches of 8 have no lucky row.
-    lucky, found = np.zeros(len(words) // 8 * 8 + 8, np.uint8), 0
-    for row in range(len(words)):
-        lucky[row] = is_lucky = _ticket(words[row] + start) < limit
-        found += is_lucky
-    rows, at = np.empty(found + 1, np.int64), 0
-    for stretch, eight in enumerate(lucky.view(np.uint64)):
-        if eight:
-            for row in range(8 * stretch, 8 * stretch + 8):
-                rows[at] = row
-                at += lucky[row]
-    return rows[:found], np.array([_ticket(words[row] + start) * 2.0**-53 for row in rows[:found]])
-
-
-@compiled
-def _ticket(word: np.uint64) -> np.int64:
-    """A number of 53 bits that looks random."""
-    word = word * np.uint64(0xD6E8FEB86659FD93)
-    word = (word ^ word >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(word >> np.uint64(11))
-
-
-@compiled
-def _uniform(number: int) -> float:
-    """A number from 0 to 1 that looks random. The mixing is SplitMix64's."""
-    word = np.uint64(number) * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64(word >> np.uint64(11)) * 2.0**-53)
-
-
-@compiled
-def _draw_lots(
-    salt: int, first: int, count: int, ceiling: float, rate: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Of `count` rows from number `first` on, those whose lots are below `rate`, and the lots.
-
-    Only rows below the `ceiling` get a lot: the gaps between them are drawn. These start anew in
-    each block, so it does not matter where the tables that go by end.
-    """
-    rows, lots, found = np.empty(count, np.int64), np.empty(count, np.float64), 0
-    scale = 1 / np.log1p(-ceiling) if ceiling < 1 else 0.0
-    for start in range(first - first % _BLOCK, first + count, _BLOCK):
-        row, end = start, min(start + _BLOCK, first + count)
-        while row < end:
-            if scale:
-                row += int(min(scale * np.log(1 - _uniform(salt + 2 * row)), _BLOCK))
-            lot = ceiling * _uniform(salt + 2 * row + 1)
-            if first <= row < end and lot < rate:
-                rows[found], lots[found] = row - first, lot
-                found += 1
-            row += 1
-    return rows[:found].copy(), lots[:found].copy()

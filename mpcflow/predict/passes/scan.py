@@ -11,9 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.compiler.pruning import prune
-from mpcflow.compute.buffers import read_only
-from mpcflow.compute.jit.decorator import compiled
-from mpcflow.compute.sizes import LENGTH_BYTES, fixed_width, row_bytes, table_bytes, text_offsets
+from mpcflow.compute.sizes import fixed_width, table_bytes
 from mpcflow.logical.schemas import schema_of, source_bytes, traits_of
 from mpcflow.physical.kernel import Part
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, rewrite, upstream
@@ -23,6 +21,7 @@ from mpcflow.physical.server import Server
 from mpcflow.predict.memo import feeds
 from mpcflow.predict.needs import united
 from mpcflow.predict.passes.footprint import require_room
+from mpcflow.predict.passes.histograms import add_bytes, add_rows
 from mpcflow.predict.passes.reservoir import Draw, Drawn, Reservoir, Share, merged
 from mpcflow.runtime.deployment import Deployment
 from mpcflow.runtime.executors.executor import Executor
@@ -194,41 +193,9 @@ class _Tally:
         except Exception as error:
             failure = located(error, f'stage "{self.name}"', server.index, self.step)
             raise failure from failure.__cause__
-        _count(read_only(servers), sums[0])
+        add_rows(servers, sums[0])
         for column in sized.columns:
-            _add_bytes(column, rows, read_only(servers), sums[1])
-
-
-def _add_bytes(
-    column: pa.ChunkedArray, rows: np.ndarray | None, servers: np.ndarray, sums: np.ndarray
-) -> None:
-    """Add the size of each of the `rows` that are sent, None for all, to its server's."""
-    offsets = list(map(text_offsets, column.chunks))
-    if rows is None and all(each is not None for each in offsets):
-        cuts = np.cumsum([len(chunk) for chunk in column.chunks])
-        for its_servers, ends in zip(np.split(servers, cuts[:-1]), offsets, strict=True):
-            _weigh_text(its_servers, ends, LENGTH_BYTES, sums)
-    else:
-        sizes = np.asarray(row_bytes(pa.table({"": column})))
-        _weigh(servers, sizes if rows is None else sizes[rows], sums)
-
-
-@compiled
-def _count(servers: np.ndarray, counts: np.ndarray) -> None:
-    for server in servers:
-        counts[np.uint32(server)] += 1
-
-
-@compiled
-def _weigh(servers: np.ndarray, sizes: np.ndarray, sums: np.ndarray) -> None:
-    for row, server in enumerate(servers):
-        sums[np.uint32(server)] += sizes[row]
-
-
-@compiled
-def _weigh_text(servers: np.ndarray, ends: np.ndarray, extra: int, sums: np.ndarray) -> None:
-    for row in range(len(servers)):
-        sums[np.uint32(servers[row])] += ends[row + 1] - ends[row] + extra
+            add_bytes(column, rows, servers, sums[1])
 
 
 def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.tables import take
 from mpcflow.physical.behaviour import Groups
 from mpcflow.predict.passes.reservoir import Finder
@@ -74,18 +73,11 @@ def sightings(sketch: Sketch, codes: np.ndarray) -> np.ndarray:
     """How many times, independently, the sample has met each group."""
     if sketch.hits is not None or not sketch.runs or not len(codes):
         return np.bincount(codes, sketch.hits).astype(np.int64, copy=False)
-    return _count_runs(codes, sketch.folds, int(codes.max()) + 1)
-
-
-@compiled
-def _count_runs(codes: np.ndarray, folds: np.ndarray, groups: int) -> np.ndarray:
-    """A run of one group's rows in one fold counts once, unless it is very long."""
-    hits, start = np.zeros(groups, np.int64), 0
-    for end in range(1, len(codes) + 1):
-        if end == len(codes) or codes[end] != codes[start] or folds[end] != folds[start]:
-            hits[codes[start]] += end - start if end - start > _LONGEST_RUN else 1
-            start = end
-    return hits
+    # A run of one group's rows in one fold counts once, unless it is very long.
+    changes = (np.diff(codes) != 0) | (np.diff(sketch.folds) != 0)
+    starts = np.flatnonzero(np.append(True, changes))
+    lengths = np.diff(starts, append=len(codes))
+    return np.bincount(codes[starts], np.where(lengths > _LONGEST_RUN, lengths, 1)).astype(np.int64)
 
 
 def unseen_groups(hits: np.ndarray, rate: float) -> tuple[float, float]:
