@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from mpcflow.base.coercion import lossless_type
 from mpcflow.base.errors import MpcflowError, column_names, require_columns, require_distinct
-from mpcflow.compute.categories import common_ordered
-from mpcflow.compute.retyping import merge_types, retype
+from mpcflow.base.plain_types import plain
+from mpcflow.compute.retyping import retype
 from mpcflow.compute.tables import project, take, true_rows
 from mpcflow.expr.builder import Expr, lit
-from mpcflow.expr.casts import cast, common_type, plain
+from mpcflow.expr.casts import cast
 from mpcflow.expr.conditions import conditions_of
 from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Column
@@ -112,32 +113,13 @@ def _union(setting: Setting, first: Flow, *others: Flow) -> Flow:
 
 def _wider(a: pa.Field, b: pa.Field) -> pa.Field:
     """The field that holds every value of both, exactly."""
-    kind = _lossless_type(a.type, b.type)
+    kind = lossless_type(a.type, b.type)
     if kind is None:
         raise MpcflowError(
             f"union: column {a.name!r} is {a.type} in one flow and {b.type} in another, and no "
             "type holds all the values of both. Cast one of them first."
         )
     return a.with_type(kind).with_nullable(a.nullable or b.nullable)
-
-
-def _lossless_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    a, b = merge_types(a, b), merge_types(b, a)
-    if a == b:
-        return a
-    if ordered := common_ordered(a, b):
-        return ordered
-    a, b = plain(a), plain(b)
-    kind = common_type(a, b)
-    if kind is None or pa.types.is_date(a) != pa.types.is_date(b):
-        return None
-    if pa.types.is_floating(kind) and not (pa.types.is_floating(a) and pa.types.is_floating(b)):
-        exact = b if pa.types.is_floating(a) else a
-        return pa.float64() if pa.types.is_integer(exact) and exact.bit_width <= 32 else None
-    if pa.types.is_decimal(kind):
-        digits = max(getattr(t, "precision", 0) - getattr(t, "scale", 0) for t in (a, b))
-        return kind if digits <= kind.precision - kind.scale else None
-    return kind
 
 
 class Columns(Kernel):

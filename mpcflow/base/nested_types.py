@@ -76,3 +76,38 @@ def _zones_renamed(kind: pa.DataType, names: tuple[str, ...]) -> pa.DataType:
         return pa.timestamp(leaf.unit, "UTC") if zone.upper() in names else leaf
 
     return rewritten(kind, renamed)
+
+
+def is_nested_list(kind: pa.DataType) -> bool:
+    """Whether the type is a list, of any layout."""
+    layouts = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, layouts | pa.ListViewType | pa.LargeListViewType)
+
+
+def merge_types(known: pa.DataType, seen: pa.DataType) -> pa.DataType:
+    """`known`, with the parts that have the null type filled in from `seen`."""
+    if pa.types.is_null(known):
+        return seen
+    if pa.types.is_struct(known) and pa.types.is_struct(seen):
+        others = {field.name: field.type for field in seen}
+        return pa.struct(_merged(field, others.get(field.name, field.type)) for field in known)
+    if pa.types.is_map(known):
+        if not pa.types.is_map(seen):
+            return known
+        return pa.map_(
+            known.key_field, _merged(known.item_field, seen.item_type), known.keys_sorted
+        )
+    if is_nested_list(known) and is_nested_list(seen):
+        item = _merged(known.value_field, seen.value_type)
+        if item.type == known.value_type:
+            return known
+        if pa.types.is_large_list(known):
+            return pa.large_list(item)
+        return pa.list_(item, getattr(known, "list_size", -1))
+    if pa.types.is_dictionary(known) and pa.types.is_null(known.value_type):
+        return known if pa.types.is_null(seen) else seen
+    return known
+
+
+def _merged(field: pa.Field, seen: pa.DataType) -> pa.Field:
+    return field.with_type(merge_types(field.type, seen))

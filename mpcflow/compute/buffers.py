@@ -65,12 +65,6 @@ def flat(column: pa.ChunkedArray) -> pa.Array:
     return pa.concat_arrays([widened(chunk) for chunk in chunks])
 
 
-def is_nested_list(kind: pa.DataType) -> bool:
-    """Whether the type is a list, of any layout."""
-    layouts = pa.ListType | pa.LargeListType | pa.FixedSizeListType
-    return isinstance(kind, layouts | pa.ListViewType | pa.LargeListViewType)
-
-
 def list_lengths(array: pa.Array) -> np.ndarray:
     """How many items each list has; 0 for a null."""
     return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)

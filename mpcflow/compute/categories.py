@@ -15,12 +15,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import with_wide_index
 from mpcflow.compute import buffers
 from mpcflow.compute.grouping.keys import KeyIndex, factorize
 from mpcflow.compute.jit.decorator import compiled
-from mpcflow.compute.key_types import cast_keys, common_type, comparable
+from mpcflow.compute.key_types import cast_keys, comparable
 
 _AS_VALUES = "or cast the column to the type of its values, such as string"
 
@@ -32,12 +33,6 @@ class NoOrder(MpcflowError):
 def is_ordered(kind: pa.DataType) -> bool:
     """Whether `kind` is a dictionary whose entries are in their own order."""
     return pa.types.is_dictionary(kind) and kind.ordered
-
-
-def common_ordered(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """The ordered type that holds two others, if both are ordered and their values compare."""
-    values = common_type(a, b) if is_ordered(a) and is_ordered(b) else None
-    return None if values is None else pa.dictionary(pa.int32(), values, ordered=True)
 
 
 def fits(array: pa.DictionaryArray, kind: pa.DictionaryType) -> bool:

@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
 from mpcflow.compute.buffers import read_only
 from mpcflow.compute.jit.decorator import compiled
@@ -85,7 +86,7 @@ def _valid_words(array: pa.Array) -> np.ndarray:
         for field in array.flatten():
             _fold(words, value_words(field))
         return words
-    if buffers.is_nested_list(kind):
+    if is_nested_list(kind):
         return _list_words(buffers.list_lengths(array), value_words(array.flatten()))
     if pa.types.is_union(kind):
         return _union_words(array)

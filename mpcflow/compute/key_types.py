@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, require_columns
-from mpcflow.base.nested_types import with_known_zones
+from mpcflow.base.plain_types import value_type
 from mpcflow.compute import buffers
 
-_UNITS = ("s", "ms", "us", "ns")
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
-_SIGNED = {8: pa.int8(), 16: pa.int16(), 32: pa.int32(), 64: pa.int64()}
-_DIGITS = {8: 3, 16: 5, 32: 10, 64: 20}
+_SIGNED = {32: pa.int32(), 64: pa.int64()}
 
 
 def require_keys(schema: pa.Schema, columns: Iterable[str], where: str) -> None:
@@ -33,92 +30,9 @@ def require_keys(schema: pa.Schema, columns: Iterable[str], where: str) -> None:
 
 
 def _has_union(kind: pa.DataType) -> bool:
-    kind = _value_type(kind)
+    kind = value_type(kind)
     fields = (kind.field(i).type for i in range(kind.num_fields))
     return pa.types.is_union(kind) or any(map(_has_union, fields))
-
-
-def _value_type(kind: pa.DataType) -> pa.DataType:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _value_type(kind.storage_type)
-    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
-        return _value_type(kind.value_type)
-    return kind
-
-
-def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    """A type in which values of both compare, never a dictionary. None if they do not."""
-    if a == b and isinstance(a, pa.BaseExtensionType):
-        return a
-    a, b = _value_type(a), _value_type(b)
-    if a == b or pa.types.is_null(b):
-        return a
-    if pa.types.is_null(a):
-        return b
-    if _is_number(a) and _is_number(b):
-        return _common_number(a, b)
-    if pa.types.is_temporal(a) and pa.types.is_temporal(b):
-        return _common_temporal(a, b)
-    if a in _TEXT and b in _TEXT:
-        return pa.large_string()
-    if all(kind in _BINARY or pa.types.is_fixed_size_binary(kind) for kind in (a, b)):
-        return pa.large_binary()
-    return _common_nested(a, b)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-
-
-def _common_number(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    if pa.types.is_floating(a) or pa.types.is_floating(b):
-        return pa.float64()
-    if pa.types.is_integer(a) and pa.types.is_integer(b):
-        if pa.types.is_signed_integer(a) == pa.types.is_signed_integer(b):
-            return a if a.bit_width > b.bit_width else b
-        bits = max(kind.bit_width * (1 + pa.types.is_unsigned_integer(kind)) for kind in (a, b))
-        return _SIGNED.get(bits, pa.decimal128(20, 0))
-    (whole_a, scale_a), (whole_b, scale_b) = _digits(a), _digits(b)
-    scale = max(scale_a, scale_b)
-    precision = max(whole_a, whole_b) + scale
-    if precision > 76:
-        return None
-    return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
-
-
-def _digits(kind: pa.DataType) -> tuple[int, int]:
-    """The digits before and after the point."""
-    if pa.types.is_decimal(kind):
-        return kind.precision - kind.scale, kind.scale
-    return _DIGITS[kind.bit_width], 0
-
-
-def _common_temporal(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    unit = max(getattr(a, "unit", "s"), getattr(b, "unit", "s"), key=_UNITS.index)
-    if pa.types.is_date(a) and pa.types.is_date(b):
-        return pa.date64()
-    if all(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in (a, b)):
-        zones = getattr(a, "tz", None), getattr(b, "tz", None)
-        # A time with no zone is no instant, so it compares with none.
-        if any(zones) and not all(zones):
-            return None
-        return with_known_zones(pa.timestamp(unit, zones[0]))
-    if pa.types.is_duration(a) and pa.types.is_duration(b):
-        return pa.duration(unit)
-    if pa.types.is_time(a) and pa.types.is_time(b):
-        return a if a.unit == unit else b
-    return None
-
-
-def _common_nested(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
-    if buffers.is_nested_list(a) and buffers.is_nested_list(b):
-        item = common_type(a.value_type, b.value_type)
-        return None if item is None else pa.large_list(item)
-    if pa.types.is_struct(a) and pa.types.is_struct(b) and a.names == b.names:
-        fields = [common_type(x.type, y.type) for x, y in zip(a, b, strict=True)]
-        if all(field is not None for field in fields):
-            return pa.struct(zip(a.names, fields, strict=True))
-    return None
 
 
 def comparable(left: pa.Table, right: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -128,7 +42,7 @@ def comparable(left: pa.Table, right: pa.Table) -> tuple[pa.Table, pa.Table]:
     the year 9999 in nanoseconds). Then it is a struct, which is good for equality only.
     """
     for i, (a, b) in enumerate(zip(left.columns, right.columns, strict=True)):
-        if a.type == b.type and _value_type(a.type) == a.type:
+        if a.type == b.type and value_type(a.type) == a.type:
             continue
         kind = common_type(a.type, b.type)
         names = left.column_names[i], right.column_names[i]
@@ -147,7 +61,7 @@ def _in_one_type(
 ) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
     x, y = cast_keys(a, kind), cast_keys(b, kind)
     if kind in (pa.float64(), pa.date64()) or hasattr(kind, "unit"):
-        a, b = cast_keys(a, _value_type(a.type)), cast_keys(b, _value_type(b.type))
+        a, b = cast_keys(a, value_type(a.type)), cast_keys(b, value_type(b.type))
         if x.null_count > a.null_count or y.null_count > b.null_count:
             return _with_lost_values(a, x), _with_lost_values(b, y)
     return x, y

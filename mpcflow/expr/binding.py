@@ -9,11 +9,14 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError, require_columns, safe
+from mpcflow.base.plain_types import plain
 from mpcflow.compute.categories import is_ordered
-from mpcflow.expr.casts import Values, cast_literal, plain
-from mpcflow.expr.functions import FUNCTIONS, Mismatch, Operand
+from mpcflow.expr.functions.operands import Mismatch, Operand
+from mpcflow.expr.functions.table import FUNCTIONS
+from mpcflow.expr.literals import cast_literal
 from mpcflow.expr.nodes import Call, Column, Literal, Term
 from mpcflow.expr.trees import Tree, bottom_up
+from mpcflow.expr.values import Values
 
 
 class Typed(Tree):

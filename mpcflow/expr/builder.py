@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.type_names import as_type
-from mpcflow.expr.casts import as_written
-from mpcflow.expr.functions import arrow_arity
+from mpcflow.expr.functions.calls import arrow_arity
+from mpcflow.expr.literals import as_written
 from mpcflow.expr.nodes import Call, Column, Literal, Term
 
 _NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)

@@ -7,15 +7,11 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.coercion import arithmetic_type
+from mpcflow.base.plain_types import is_exact, plain
 from mpcflow.compute.categories import is_ordered
-from mpcflow.expr.casts import (
-    cast,
-    cast_literal,
-    common_type,
-    compared_type,
-    is_exact,
-    plain,
-)
+from mpcflow.expr.casts import cast
+from mpcflow.expr.literals import cast_literal, compared_type
 from mpcflow.expr.nodes import Call, Column, Literal, Term
 from mpcflow.expr.terms import conjuncts
 
@@ -56,7 +52,7 @@ def _column_tests(term: Term) -> Iterator[tuple[str, str, pa.Array]]:
 def _of_type(literals: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """The literals in the column's type, if that is the type in which they are compared."""
     own = compared_type(literals, kind)
-    if common_type(kind, own) != kind or (pa.types.is_floating(kind) and is_exact(own)):
+    if arithmetic_type(kind, own) != kind or (pa.types.is_floating(kind) and is_exact(own)):
         return None
     try:
         values = cast(cast_literal(literals, own), kind)

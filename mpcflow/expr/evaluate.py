@@ -4,33 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError, safe
 from mpcflow.compute.categories import NoOrder
 from mpcflow.compute.tables import take
 from mpcflow.expr.binding import Typed, TypedCall, TypedColumn, TypedLiteral, bind
-from mpcflow.expr.casts import Values, cast
+from mpcflow.expr.functions.table import FUNCTIONS
 from mpcflow.expr.nodes import Term
 from mpcflow.expr.trees import bottom_up
-
-# Operations that need a later argument only for the rows that the earlier ones left open.
-_SHORT_CIRCUITS = ("when", "&", "|", "fill_null")
+from mpcflow.expr.values import Values
 
 
 @dataclass(frozen=True)
 class _Step:
     """`function` of earlier steps' values (numbered) and of constants, or else a `column`."""
 
-    op: str
     text: str
     type: pa.DataType
     function: Callable[..., Values] | None = None
     args: tuple[int | pa.Scalar, ...] = ()
     column: str | None = None
+    needed_rows: Callable[[Sequence[Values], int], Iterator[np.ndarray]] | None = None
 
     def apply(self, table: pa.Table, values: Sequence[Values]) -> Values:
         if self.function is None:
@@ -77,7 +75,7 @@ class Evaluator:
         try:
             values = self._on_all_rows(table)
         except MpcflowError:
-            if not any(step.op in _SHORT_CIRCUITS for step in self._steps):
+            if not any(step.needed_rows for step in self._steps):
                 raise
             values = self._on_needed_rows(table)
         return _for_each_row(values, table.num_rows)
@@ -108,7 +106,8 @@ class Evaluator:
         """Fill `rows.known[number]`. What it yields, the caller evaluates before it goes on."""
         step, size = self._steps[number], rows.table.num_rows
         values: list[Values] = []
-        for arg, needed in zip(step.args, _needed_rows(step.op, values, size), strict=False):
+        needs = step.needed_rows(values, size) if step.needed_rows else repeat(np.ones(size, bool))
+        for arg, needed in zip(step.args, needs, strict=False):
             if not isinstance(arg, int):
                 values.append(arg)
             elif not needed.any():
@@ -127,32 +126,13 @@ class Evaluator:
 
 def _step(node: Typed, numbers: Mapping[Typed, int]) -> _Step:
     if isinstance(node, TypedColumn):
-        return _Step("col", "", node.type, column=node.name)
+        return _Step("", node.type, column=node.name)
     if isinstance(node, TypedLiteral):
-        return _Step("lit", "", node.type, _same, (node.scalar,))
+        return _Step("", node.type, _same, (node.scalar,))
     assert isinstance(node, TypedCall)
     args = tuple(arg.scalar if isinstance(arg, TypedLiteral) else numbers[arg] for arg in node.args)
-    return _Step(node.function, node.text, node.type, node.compute, args)
-
-
-def _needed_rows(op: str, values: list[Values], size: int) -> Iterator[np.ndarray]:
-    """For each argument of `op`, the rows that need it. The caller fills `values` as it goes."""
-    open_rows = np.ones(size, bool)
-    while True:
-        yield open_rows
-        if op == "when":
-            taken = open_rows & _where(values[-1], True, size)
-            yield taken
-            open_rows = open_rows & ~taken
-        elif op == "fill_null":
-            open_rows = _where(pc.is_null(values[-1]), True, size)
-        elif op in ("&", "|"):
-            open_rows = ~_where(values[-1], op == "|", size)
-
-
-def _where(flags: Values, wanted: bool, size: int) -> np.ndarray:
-    matches = pc.equal(cast(_for_each_row(flags, size), pa.bool_()), wanted)
-    return matches.fill_null(False).to_numpy(zero_copy_only=False)
+    needed_rows = FUNCTIONS[node.function].needed_rows
+    return _Step(node.text, node.type, node.compute, args, needed_rows=needed_rows)
 
 
 def _for_each_row(values: Values, rows: int) -> pa.ChunkedArray | pa.Array:

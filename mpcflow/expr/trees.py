@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 
 class Tree:
@@ -78,6 +79,8 @@ def _encoded(value: object) -> bytes:
         body = _serialized(pa.repeat(value, 1))
     elif isinstance(value, pa.Array):
         body = _serialized(pa.concat_arrays([value]))  # a slice would bring its neighbours
+    elif isinstance(value, pc.FunctionOptions):
+        body = value.serialize().to_pybytes()
     else:
         try:
             body = pickle.dumps(value)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import rewritten, with_one_utc, without_views
+from mpcflow.base.plain_types import is_text, plain
 from mpcflow.compute.retyping import retype
-from mpcflow.expr.casts import is_text, plain
 
 _REMEDY = "Pass types= to the reader, or read the parts apart, cast the column, and use union."
 

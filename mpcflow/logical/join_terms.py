@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from mpcflow.base.coercion import common_ordered, common_type
 from mpcflow.base.errors import MpcflowError, column_names, require_choice
-from mpcflow.compute.categories import common_ordered
-from mpcflow.compute.key_types import common_type, require_keys
+from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.tables import project
 
 LEFT, RIGHT = 0, 1

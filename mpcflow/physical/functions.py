@@ -10,9 +10,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError, require_choice, require_distinct
+from mpcflow.base.nested_types import merge_types
 from mpcflow.base.user_code import contained, original, summary
 from mpcflow.compute.categories import with_order_of
-from mpcflow.compute.retyping import fit_column, merge_types
+from mpcflow.compute.retyping import fit_column
 from mpcflow.compute.tables import concat, empty
 from mpcflow.formats.tables import FORMATS, NotATable, as_schema, from_arrow, to_arrow
 from mpcflow.physical.kernel import Kernel, Part

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import (
     MpcflowError,
     column_names,
@@ -19,7 +20,7 @@ from mpcflow.base.errors import (
     whole_number,
 )
 from mpcflow.compute.hashing import hash_to_servers
-from mpcflow.compute.key_types import common_type, require_keys
+from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order, intervals
 from mpcflow.physical.server import Server, once, seed_of
 

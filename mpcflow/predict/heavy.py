@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.key_types import common_type
+from mpcflow.base.coercion import common_type
 from mpcflow.compute.tables import take
 from mpcflow.predict.forecast import HeavyKey, Load
 from mpcflow.predict.passes.reservoir import Finder

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, require_columns
 from mpcflow.compute import buffers
-from mpcflow.compute.key_types import cast_keys, common_type
+from mpcflow.compute.key_types import cast_keys
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAY = 86_400

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, column_names
-from mpcflow.compute.key_types import common_type, require_keys
+from mpcflow.compute.key_types import require_keys
 from mpcflow.expr.builder import col
 from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
 from mpcflow.operators.components.local import Steps

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, require_choice
-from mpcflow.compute.key_types import common_type, require_keys
+from mpcflow.compute.key_types import require_keys
 from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Setting, expand
 from mpcflow.operators.multiway.binary import join_in_turn
 from mpcflow.operators.multiway.layout import HyperCube

@@ -7,33 +7,7 @@ import pytest
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.grouping.keys import KeyIndex
 from mpcflow.compute.hashing import hash_rows
-from mpcflow.compute.key_types import common_type, comparable, require_keys
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "common"),
-    [
-        (pa.int8(), pa.int64(), pa.int64()),
-        (pa.uint8(), pa.int8(), pa.int16()),
-        (pa.uint64(), pa.int8(), pa.decimal128(20, 0)),
-        (pa.int32(), pa.float32(), pa.float64()),
-        (pa.decimal128(38, 0), pa.decimal128(5, 4), pa.decimal256(42, 4)),
-        (pa.date32(), pa.timestamp("ms"), pa.timestamp("ms")),
-        (pa.time32("s"), pa.time64("ns"), pa.time64("ns")),
-        (pa.null(), pa.string(), pa.string()),
-        (pa.dictionary(pa.int8(), pa.string()), pa.string(), pa.string()),
-        (pa.list_(pa.int8()), pa.large_list(pa.int32()), pa.large_list(pa.int32())),
-        (pa.string(), pa.int64(), None),
-        (pa.string(), pa.binary(), None),
-        (pa.bool_(), pa.int8(), None),
-        (pa.date32(), pa.duration("s"), None),
-        (pa.timestamp("s"), pa.timestamp("s", "UTC"), None),
-        (pa.struct({"a": pa.int8()}), pa.struct({"b": pa.int8()}), None),
-    ],
-)
-def test_common_type(a, b, common):
-    assert common_type(a, b) == common_type(b, a) == common
-
+from mpcflow.compute.key_types import comparable, require_keys
 
 # Two columns, and for each value of the first, the row of the second that it equals.
 MATCHES = [

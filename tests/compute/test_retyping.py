@@ -2,7 +2,8 @@ import pyarrow as pa
 import pytest
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.compute.retyping import fit_column, merge_types
+from mpcflow.base.nested_types import merge_types
+from mpcflow.compute.retyping import fit_column
 
 
 def fit(values, kind, declared=False):

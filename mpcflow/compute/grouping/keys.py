@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
 from mpcflow.compute.grouping.word_table import WordTable
 from mpcflow.compute.hashing import hash_rows, value_words
@@ -156,7 +157,7 @@ def _values_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
     if pa.types.is_struct(a.type):
         fields = [_differ(x, y, rows) for x, y in zip(a.flatten(), b.flatten(), strict=True)]
         return np.any([np.zeros(len(a), bool), *fields], axis=0)
-    if buffers.is_nested_list(a.type):
+    if is_nested_list(a.type):
         return _lists_differ(a, b, rows)
     rows = rows.astype(np.int32, copy=False)
     return _bytes_differ(*buffers.byte_strings(a), *buffers.byte_strings(b), rows)

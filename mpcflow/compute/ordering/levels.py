@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
 from mpcflow.compute.ordering import loops
 
@@ -128,7 +129,7 @@ def _spelled(array: pa.Array) -> pa.Array:
     pieces: list[pa.Array | pa.Scalar]
     if pa.types.is_struct(array.type):
         pieces = [_spelled(field) for field in array.flatten()]
-    elif buffers.is_nested_list(array.type):
+    elif is_nested_list(array.type):
         ends = np.concatenate([[0], np.cumsum(buffers.list_lengths(array))])
         lists = pa.LargeListArray.from_arrays(ends, _spelled(array.flatten()))
         pieces = [pc.binary_join(lists, nothing), _mark(0)]

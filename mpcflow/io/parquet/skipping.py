@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.plain_types import plain
 from mpcflow.compute.retyping import retype
-from mpcflow.expr.casts import plain
 from mpcflow.io.parquet.footer import Footer
 from mpcflow.physical.reader import Conditions
 

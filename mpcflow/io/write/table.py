@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from dask.utils import natural_sort_key
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.compute.retyping import merge_types
+from mpcflow.base.nested_types import merge_types
 from mpcflow.compute.tables import project
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, reading

@@ -1,0 +1,1 @@
+"""The functions of expressions: the types that each takes, and how SQL computes it."""

@@ -1,0 +1,36 @@
+"""The values of an expression: a column, or one value for every row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Values: TypeAlias = pa.ChunkedArray | pa.Array | pa.Scalar
+
+
+def as_column(values: Values, rows: int) -> pa.ChunkedArray:
+    """`values` in chunks. One value is repeated for `rows`."""
+    values = pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def on_arrays(function: Callable[[pa.Array], pa.Array], values: Values) -> Values:
+    """A row-wise `function` of one array, applied to values in any form."""
+    if isinstance(values, pa.Scalar):
+        return function(pa.repeat(values, 1))[0]
+    if isinstance(values, pa.ChunkedArray):
+        return pa.chunked_array(map(function, values.chunks or [pa.nulls(0, values.type)]))
+    return function(values)
+
+
+def relabelled(values: Values, kind: pa.DataType) -> Values:
+    """The same bits under another type of that width. Nothing is checked or copied."""
+    return on_arrays(lambda array: array.view(kind), values)
+
+
+def any_true(flags: Values) -> bool:
+    """Whether some row's flag is true."""
+    return bool((flags if isinstance(flags, pa.Scalar) else pc.any(flags)).as_py())
