@@ -8,18 +8,19 @@ from functools import partial
 import pyarrow as pa
 
 from mpcflow.logical.lowering import Size
-from mpcflow.logical.schemas import schema_of
+from mpcflow.logical.schemas import schema_of, traits_of
 from mpcflow.physical.nodes import Node, Shuffle
 from mpcflow.predict.choosing import can_rule_out_skew, choose, first_not_uneven
 from mpcflow.predict.facts import facts_of
 from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.forecaster import Forecaster
-from mpcflow.predict.front import LARGE
+from mpcflow.predict.front import LARGE, is_function
 from mpcflow.predict.memo import Memo
-from mpcflow.predict.passes.samples import Samples
+from mpcflow.predict.passes.samples import SampleCache, Samples
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.passes.watching import Watch
-from mpcflow.predict.sketch.sketch import CAP
+from mpcflow.predict.sizes import high_total
+from mpcflow.predict.sketch.sketch import CAP, Sketch
 from mpcflow.predict.sketcher import Evidence, Sketcher, rows_to_draw
 from mpcflow.predict.widths import fixed_bytes, widths_of
 from mpcflow.runtime.task.allocator import expect_large_arrays
@@ -31,16 +32,26 @@ _MISJUDGED = 1.5
 
 
 class Analyzer:
-    """Predicts loads on the scanner's servers. `mode` is "scan", "sample" or "metadata"."""
+    """Predicts loads on the scanner's servers.
 
-    def __init__(self, scanner: Scanner, mode: str) -> None:
+    `mode` is "scan", "sample", "metadata" or "choose". The last gives sizes and choices as "scan"
+    does before it counts, but with no pass and no call of a user's code, and forecasts from
+    metadata. Analyzers with one seed may share their `samples`.
+    """
+
+    def __init__(self, scanner: Scanner, mode: str, samples: SampleCache | None = None) -> None:
         expect_large_arrays()
-        self._evidence = Evidence(scanner, mode == "scan", Samples(scanner, _SAMPLE_ROWS))
+        cache, on_client = {} if samples is None else samples, mode == "choose"
+        self._mode = mode
+        self._evidence = Evidence(
+            scanner, mode in ("scan", "choose"), Samples(scanner, _SAMPLE_ROWS, cache), on_client
+        )
         self._facts = Memo(partial(facts_of, scanner.p))
         self._widths = Memo(partial(widths_of, _nothing_seen))
+        self._calls_user = Memo(_calls_user)
         self._rough = None if mode == "metadata" else Sketcher(self._evidence, self._facts)
         self._glance = Sketcher(
-            Evidence(scanner, False, Samples(scanner, _GLANCE_ROWS)), self._facts
+            Evidence(scanner, False, Samples(scanner, _GLANCE_ROWS, cache), on_client), self._facts
         )
         self._glanced: dict[int, tuple[int, str]] = {}
         self._sampled: dict[int, float | None] = {}  # rows by lineage
@@ -56,12 +67,12 @@ class Analyzer:
         """How large `node` is, from metadata or a bounded sample."""
         facts = self._facts(node)
         rows = facts.total
-        if self._rough is not None and not facts.full:
+        if self._rough is not None and not facts.full and self._may_sketch(node):
             lineage = self._evidence.lineage(node)
             if lineage not in self._sampled:
                 self._rough.sketch({node: ()})
                 sketch = self._rough.made.get(node)
-                self._sampled[lineage] = rows if sketch is None else sketch.total
+                self._sampled[lineage] = rows if sketch is None else self._total(node, sketch)
             misjudged = self._is_misjudged(lineage)
             rows = self._evidence.totals[lineage] if misjudged else self._sampled[lineage]
         if rows is None:
@@ -69,11 +80,22 @@ class Analyzer:
         width = fixed_bytes(schema_of(node)) + sum(self._widths(node).values())
         return Size(rows, rows * width, facts.most)
 
+    def _total(self, node: Node, sketch: Sketch) -> float:
+        """Where no scan will correct it, a size is the most that the sample allows."""
+        if self._mode == "scan":
+            return sketch.total
+        high = high_total(sketch, self._evidence.place(node).source_rows)
+        most = self._facts(node).most
+        return high if most is None else min(high, most)
+
+    def _may_sketch(self, node: Node) -> bool:
+        return self._mode != "choose" or not self._calls_user(node)
+
     def choose(
         self, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node], first_even: bool
     ) -> tuple[int, str] | None:
         """The index of the best of an operator's algorithms and why, if samples can tell."""
-        if self._rough is None:
+        if self._rough is None or not all(self._may_sketch(root) for _, root in candidates):
             return None
         if first_even and self._is_scanned(inputs):
             operator = self._evidence.lineage(candidates[-1][1])
@@ -91,8 +113,12 @@ class Analyzer:
 
         That is so if an algorithm was taken on trust, or the samples were wrong about a size.
         """
-        again = self._on_trust and (self._trusted or any(map(self._is_misjudged, self._sampled)))
-        self._on_trust = False
+        again = (
+            self._mode == "scan"
+            and self._on_trust
+            and (self._trusted or any(map(self._is_misjudged, self._sampled)))
+        )
+        self._on_trust = self._mode != "scan"
         return again
 
     def _is_misjudged(self, lineage: int) -> bool:
@@ -116,7 +142,13 @@ class Analyzer:
     def predict(self, root: Node, stages: Sequence[Shuffle]) -> Forecast:
         """The loads of `stages`, and of the result `root`."""
         watch = Watch(self._glance, self._evidence.place)
-        return Forecaster(root, stages, self._evidence, self._rough, watch).forecast()
+        rough = None if self._mode == "choose" else self._rough
+        return Forecaster(root, stages, self._evidence, rough, watch).forecast()
+
+
+def _calls_user(node: Node, *inputs: bool) -> bool:
+    users_router = isinstance(node, Shuffle) and not traits_of(node, 1).builtin
+    return any(inputs) or is_function(node) or users_router
 
 
 def _nothing_seen(node: Node) -> pa.Table | None:

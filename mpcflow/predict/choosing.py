@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.behaviour import Pairs
 from mpcflow.physical.nodes import Map, Node, Shuffle, upstream
+from mpcflow.predict.front import sent_by
 from mpcflow.predict.memo import feeds
 from mpcflow.predict.needs import united
 from mpcflow.predict.sketch.sketch import Sketch
@@ -24,8 +26,12 @@ _EVEN = 1.3
 _CLEARLY_LESS = 0.8
 # Estimates that may be off by more than this factor decide nothing.
 _TOO_DOUBTFUL = math.log(2.5)
+# Behind built-in operators alone, it is the number of rows that may be off, more than their keys.
+_TOO_DOUBTFUL_COUNT = math.log(4)
 # By bad luck, a sample may have met a key this many times too few.
 _UNSEEN = 2
+# A join of two samples gives rows random partners, so one's values come up this often by chance.
+_CHANCE_COPIES = 8
 # A key that the samples could have missed may make this many servers' shares of a join.
 _MOST_HIDDEN = 2
 
@@ -40,6 +46,7 @@ class _Trial:
     output: Sketch
     share: float  # (IN + OUT)/p
     risky: bool  # the samples are too small to rule out skew
+    stages: int
 
     @property
     def excess(self) -> float:
@@ -52,7 +59,8 @@ class _Trial:
 
     @property
     def is_even(self) -> bool:
-        chance = 3 * math.sqrt(self.mean) + 3
+        # A key's rows of all stages go to one server, so chance adds them together.
+        chance = 3 * math.sqrt(self.stages * self.mean) + 3
         allowed = (_EVEN - 1) * self.share + chance
         return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
 
@@ -142,10 +150,11 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
     load = sum(float(np.max(rows)) for rows in loads.values())
     mean = sum(float(np.mean(rows)) for rows in loads.values())
     output = sketcher.made[root]
-    risky = any(sketcher.made[stage].doubt > _TOO_DOUBTFUL for stage in stages)
+    too_doubtful = _TOO_DOUBTFUL if sketcher.place(root).functions else _TOO_DOUBTFUL_COUNT
+    risky = any(sketcher.made[stage].doubt > too_doubtful for stage in stages)
     share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
     risky = risky or any(_hidden_pairs(sketcher, node) > _MOST_HIDDEN * share for node in own)
-    return _Trial(strategy, load, mean, output, share, risky)
+    return _Trial(strategy, load, mean, output, share, risky, len(stages))
 
 
 def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
@@ -165,12 +174,15 @@ def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
     sketcher.sketch(united(zip(node.inputs, map(set, keys), strict=True)))
     if any(parent not in sketcher.made for parent in node.inputs):
         return math.inf
-    return math.prod(map(_largest_unseen, map(sketcher.made.__getitem__, node.inputs), keys))
+    return math.prod(map(partial(_largest_unseen, sketcher), node.inputs, keys))
 
 
-def _largest_unseen(sketch: Sketch, keys: Sequence[str]) -> float:
+def _largest_unseen(sketcher: Sketcher, node: Node, keys: Sequence[str]) -> float:
     """The most rows that a key may have, given how often the sample has met any."""
-    flat = sketch.uncovered()
-    codes = flat.index(keys).codes
-    largest = float(np.bincount(codes, flat.weights).max(initial=0))
-    return largest + (0 if flat.rate >= 1 else _UNSEEN / flat.rate)
+    flat = sketcher.made[node].uncovered()
+    largest = float(np.bincount(flat.index(keys).codes, flat.weights).max(initial=0))
+    if flat.rate >= 1:
+        return largest
+    if sketcher.made.get(sent_by(node), flat).blur:
+        largest = max(min(largest, 1 / flat.rate), largest - _CHANCE_COPIES / flat.rate)
+    return largest + _UNSEEN / flat.rate

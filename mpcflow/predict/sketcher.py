@@ -63,12 +63,13 @@ class Evidence:
     """What all sketchers of one plan share.
 
     `kept` has the latest sketch of each lineage, and whether it was made with leave to scan.
-    `totals` has the rows of the lineages that a scan has counted.
+    `totals` has the rows of the lineages that a scan has counted. With `on_client`, no task runs.
     """
 
     scanner: Scanner
     may_scan: bool
     samples: Samples
+    on_client: bool = False
     place: Memo[Place] = field(default_factory=lambda: Memo(place_of))
     lineage: Memo[int] = field(default_factory=lambda: Memo(lineage_of))
     kept: dict[int, tuple[Sketch, bool]] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Sketcher:
         self, evidence: Evidence, facts: Callable[[Node], Facts], rougher: Sketcher | None = None
     ) -> None:
         self._evidence, self._facts, self._rougher = evidence, facts, rougher
-        self._scanner, self._place = evidence.scanner, evidence.place
+        self._scanner, self.place = evidence.scanner, evidence.place
         self._p, self._seed = evidence.scanner.p, evidence.scanner.seed
         self.made: dict[Node, Sketch] = {}
         self.failed: dict[Node, str] = {}
@@ -112,9 +113,9 @@ class Sketcher:
         """The samples that the workers must draw for `make`."""
         nodes = [n for n in needed if self._is_drawn(n) and (needed[n] or self._is_worth_a_pass(n))]
         most = max(CAP // 64, _ALL_SKETCHES // max(1, len(needed)))
-        readers = frozenset().union(*(self._place(node).readers for node in nodes))
+        readers = frozenset().union(*(self.place(node).readers for node in nodes))
         usual = rows_to_draw(sum(reader.estimated_rows for reader in readers), self._p)
-        caps = {n: CAP if self._place(n).source_rows <= CAP else usual for n in nodes}
+        caps = {n: CAP if self.place(n).source_rows <= CAP else usual for n in nodes}
         return {n: self._draw(n, in_order(n, needed[n]), min(most, caps[n])) for n in nodes}
 
     def make(self, needed: Needed, drawn: Mapping[Node, Drawn]) -> None:
@@ -153,20 +154,23 @@ class Sketcher:
 
     def _is_drawn(self, node: Node) -> bool:
         """Whether the workers sample this node, so that its inputs are not sketched."""
-        place = self._place(node)
+        place = self.place(node)
         if self._rougher is None:
-            most = CAP if self._evidence.may_scan else _WHOLE_SAMPLE
-            return isinstance(node, Source) and place.source_rows <= most
+            return self._is_read_whole(node) and not self._evidence.on_client
         copies = isinstance(node, Map) and place.copied
         return place.front and not (stays(node) or copies or node in self.spared)
 
+    def _is_read_whole(self, node: Node) -> bool:
+        most = CAP if self._evidence.may_scan else _WHOLE_SAMPLE
+        return isinstance(node, Source) and self.place(node).source_rows <= most
+
     def _is_worth_a_pass(self, node: Node) -> bool:
         """Whether a draw of no columns would tell more than the metadata does."""
-        large = isinstance(node, Source) and self._place(node).source_rows > CAP
+        large = isinstance(node, Source) and self.place(node).source_rows > CAP
         return not (large and self._facts(node).exact)
 
     def _draw(self, node: Node, columns: Sequence[str], most: int) -> Draw:
-        place, facts = self._place(node), self._facts(node)
+        place, facts = self.place(node), self._facts(node)
         cap = CAP if place.statistic else most
         behaviour, by = behaviour_of(node), _group_keys(node)
         # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
@@ -182,7 +186,7 @@ class Sketcher:
 
     def _of_drawn(self, step: Step, drawn: Drawn) -> Sketch:
         sketch = of_drawn(drawn, step.rng)
-        if self._place(step.node).copied:
+        if self.place(step.node).copied:
             spread = Spread.certain(np.full(self._p, drawn.counts[0]))
             return replace(sketch, everywhere=True, spread=spread)
         return replace(sketch, whole=_group_keys(step.node))
@@ -207,13 +211,16 @@ class Sketcher:
     def _derive(self, step: Step) -> Sketch:
         node = step.node
         if isinstance(node, Source):
-            return self._evidence.samples.sketch(step)
+            samples = self._evidence.samples
+            return samples.whole(step) if self._is_read_whole(node) else samples.sketch(step)
         if not feeds(node):
             raise Unknown("it depends on the turns of a loop")
         inputs = self._inputs(self._asks(node, set(step.wanted)))
         if self._is_opaque(node):
-            return self._called(step, inputs)
-        return _guarded(partial(self._by_rule, step, inputs), node, inputs)
+            sketch = self._called(step, inputs)
+        else:
+            sketch = _guarded(partial(self._by_rule, step, inputs), node, inputs)
+        return replace(sketch, missed=max(each.missed for each in [sketch, *inputs]))
 
     def _by_rule(self, step: Step, inputs: list[Sketch]) -> Sketch:
         node = step.node
@@ -244,7 +251,7 @@ class Sketcher:
         while isinstance(rows, Shuffle):
             rows = rows.data
         keys, _ = self.at_hand.get((sent_by(node), on), (None, None))
-        return Side(sketch, on, self._place(rows).readers, self._look_up(node, sketch), keys)
+        return Side(sketch, on, self.place(rows).readers, self._look_up(node, sketch), keys)
 
     def _look_up(self, node: Node, sketch: Sketch) -> LookUp | None:
         """How to find all rows of `node` that have some keys, if a scan can."""
@@ -252,7 +259,7 @@ class Sketcher:
             node = node.data
         stage = node if isinstance(node, Shuffle) and not self._is_drawn(node) else None
         origin = node if stage is None else stage.data
-        if self._rougher is None or not self._is_drawn(origin) or self._place(origin).copied:
+        if self._rougher is None or not self._is_drawn(origin) or self.place(origin).copied:
             return None
         wanted = [name for name in sketch.table.column_names if name]
 
@@ -278,21 +285,21 @@ class Sketcher:
         """Whether only calls can tell. A built-in kernel on statistics is simply run."""
         if not isinstance(node, Map) or not isinstance(node.kernel.behaviour, does.Opaque):
             return False
-        return not (node.kernel.builtin and self._place(node).statistic)
+        return not (node.kernel.builtin and self.place(node).statistic)
 
     def _is_near(self, node: Node) -> bool:
         """Whether a few servers' true inputs of `node` can be had, at a bounded cost."""
-        places = [self._place(parent) for parent in feeds(node)]
-        if self._place(node).statistic or not all(place.near for place in places):
+        places = [self.place(parent) for parent in feeds(node)]
+        if self.place(node).statistic or not all(place.near for place in places):
             return False
-        if self._place(node).functions > _MOST_CHAINED:
+        if self._evidence.on_client or self.place(node).functions > _MOST_CHAINED:
             return False
         if not self._evidence.may_scan:
-            return self._place(node).source_rows <= _WHOLE_SAMPLE
-        return self._place(node).source_rows <= LARGE or all(place.front for place in places)
+            return self.place(node).source_rows <= _WHOLE_SAMPLE
+        return self.place(node).source_rows <= LARGE or all(place.front for place in places)
 
     def _is_large(self, node: Node) -> bool:
-        return self._rougher is not None and self._place(node).source_rows > LARGE
+        return self._rougher is not None and self.place(node).source_rows > LARGE
 
     def _called(self, step: Step, counts: list[Sketch]) -> Sketch:
         """From true inputs if they can be had. Only otherwise are the inputs' values sketched."""

@@ -163,9 +163,9 @@ def test_a_join_that_the_scan_reshapes_is_predicted_again(facts, strategy):
 def test_a_side_that_the_samples_took_for_empty_is_not_broadcast(facts):
     unsampled = facts.filter(mf.col("one_bad_group") == 7).select("even")
     flow = unsampled.join(mf.range(30_000), left_on="even", right_on="id")
-    assert (
-        flow.plan(64, predict="sample").to_dict()["operators"][0]["details"]["broadcast"] == "left"
-    )
+    assert flow.plan(64, predict="sample").to_dict()["operators"][0]["details"] != {
+        "broadcast": "left"
+    }
     figures = flow.plan(64).run().report.to_dict()
     assert strategy(figures) == "hash"
     assert figures["predicted"]["L"] == figures["measured"]["L"] < 1.2 * (GROUP + 30_000) / 64

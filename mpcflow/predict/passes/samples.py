@@ -14,8 +14,12 @@ from mpcflow.predict.front import LARGE
 from mpcflow.predict.passes.reservoir import blank
 from mpcflow.predict.passes.scan import Scanner, varying
 from mpcflow.predict.rules.step import Step
-from mpcflow.predict.sketch.sketch import FOLDS, Grade, Sketch, dealt, of_rows
+from mpcflow.predict.sketch.clusters import Clusters
+from mpcflow.predict.sketch.sketch import CAP, FOLDS, Grade, Sketch, dealt, of_rows
 from mpcflow.predict.sketch.spread import Spread
+
+# The samples that have been read, by their size and reader. They depend on the seed, and not on p.
+SampleCache = dict[int, dict[Reader, Sample]]
 
 _SPECIMEN_ROWS = 1000
 # The sample is cut into this many stretches, which are dealt to the folds.
@@ -23,11 +27,11 @@ _STRETCHES = 4 * FOLDS
 
 
 class Samples:
-    """Reads each column of each reader's sample, of about `rows` rows, once."""
+    """Reads each column of each reader's sample, of about `rows` rows, once for each `cache`."""
 
-    def __init__(self, scanner: Scanner, rows: int) -> None:
+    def __init__(self, scanner: Scanner, rows: int, cache: SampleCache) -> None:
         self._scanner, self._rows = scanner, rows
-        self._read: dict[Reader, Sample] = {}
+        self._cache = cache
         self._specimens: dict[tuple[Reader, tuple[str, ...]], pa.Table] = {}
 
     def sketch(self, step: Step) -> Sketch:
@@ -37,7 +41,7 @@ class Samples:
         counts = reader.counts(p)
         counts = np.full(p, reader.estimated_rows / p) if counts is None else counts
         if step.wanted:
-            sample = self._sample(reader, step)
+            sample = self._sample(reader, step, self._rows)
             table, positions = sample.table.select(step.wanted), sample.positions
         else:
             table, positions = blank(self._rows), (np.arange(self._rows) + 0.5) / self._rows
@@ -54,9 +58,24 @@ class Samples:
             rate=rate,
             doubt=0.02 if reader.rows is not None else 0.15,
             spaced=True,
+            clusters=Clusters.of(positions),
             why="from a sample",
             runs=rows > 1 and bool(np.mean(np.diff(positions) < 0.5 / rows) > 0.5),
         )
+
+    def whole(self, step: Step) -> Sketch:
+        """The sketch of a small source with all its rows, if its reader can count them."""
+        assert isinstance(step.node, Source)
+        reader, counts = step.node.reader, step.node.reader.counts(step.p)
+        if counts is None:
+            return self.sketch(step)
+        table = blank(int(counts.sum()))
+        if step.wanted:
+            table = self._sample(reader, step, CAP).table.select(step.wanted)
+        if table.num_rows != counts.sum():
+            return self.sketch(step)
+        servers = np.arange(step.p, dtype=np.int32).repeat(counts)
+        return of_rows(table, servers, step.p, Grade.LITERAL)
 
     def specimen(self, source: Source, seen: pa.Table | None) -> pa.Table:
         """A few values of each varying column: a Parquet footer can understate them by far."""
@@ -76,18 +95,19 @@ class Samples:
         self._scanner.rows_read += sample.rows_read
         return sample.table
 
-    def _sample(self, reader: Reader, step: Step) -> Sample:
-        held = self._read.get(reader)
+    def _sample(self, reader: Reader, step: Step, rows: int) -> Sample:
+        read = self._cache.setdefault(rows, {})
+        held = read.get(reader)
         missing = [n for n in step.wanted if held is None or n not in held.table.column_names]
         if missing:
             # A seed for each reader, or tables in the same order would give the same rows.
-            number = list(self._read).index(reader) if held else len(self._read)
-            sample = reader.sample(missing, self._rows, step.seed + number)
+            number = list(read).index(reader) if held else len(read)
+            sample = reader.sample(missing, rows, step.seed + number)
             if held is None:
                 self._scanner.rows_read += sample.rows_read
             else:
                 columns = [*held.table.columns, *sample.table.columns]
                 names = [*held.table.column_names, *sample.table.column_names]
                 sample = replace(held, table=pa.table(columns, names=names))
-            self._read[reader] = sample
-        return self._read[reader]
+            read[reader] = sample
+        return read[reader]

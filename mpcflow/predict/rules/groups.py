@@ -42,7 +42,7 @@ def grouped(step: Step, behaviour: Groups, sketch: Sketch) -> Sketch:
             # Short runs of one key fall between the sampled rows, and look like single rows.
             doubt += 1.5 * float(np.mean(hits == 1))
     result = sketch.select(step.wanted if just_keys else ()).pick(first, weights)
-    result = replace(result, hits=None, runs=False, heavy=None)
+    result = replace(result, hits=None, clusters=None, runs=False, heavy=None)
     if not just_keys:
         result = _with_values(step, behaviour, sketch, result, codes, first)
     if behaviour.combiner:

@@ -36,7 +36,7 @@ def filtered(step: Step, sketch: Sketch) -> Sketch:
     numbered = sketch.table.append_column(number, pa.array(np.arange(len(sketch))))
     rows = step.once(numbered)[number].to_numpy()
     kept = replace(sketch.acted_on().select(step.wanted).pick(rows), heavy=None)
-    return kept.recounted(sketch.spread)
+    return kept.left_of(sketch).recounted(sketch.spread)
 
 
 def reordered(step: Step, sketch: Sketch, *others: Sketch) -> Sketch:
@@ -88,6 +88,7 @@ def at_most(step: Step, behaviour: AtMost, sketch: Sketch) -> Sketch:
         spread=spread,
         counted=sketch.counted,
         rate=1.0,
+        clusters=None,
         doubt=min(sketch.doubt, 0.1) if surely_full else sketch.doubt,
         heavy=None,
     )

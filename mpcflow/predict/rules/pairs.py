@@ -156,7 +156,7 @@ class _Join:
         """The rows of `side`, each counted `factors` times. They still have their own columns."""
         found, other = self._match(side), self._sides[1 - side].sketch
         sketch = replace(found.rows, weights=found.rows.weights * factors)
-        sketch = sketch if factors.all() else sketch.pick(np.flatnonzero(factors))
+        sketch = sketch if factors.all() else sketch.pick(np.flatnonzero(factors)).left_of(sketch)
         sketch = replace(sketch, grade=min(sketch.grade, Grade.MULTISET), hits=None, whole=())
         if other.grade is Grade.ESTIMATE:
             why = sketch.why or other.why

@@ -15,6 +15,7 @@ from mpcflow.compute.grouping.keys import KeyIndex, factorize
 from mpcflow.compute.tables import take
 from mpcflow.predict.forecast import HeavyKey
 from mpcflow.predict.passes.reservoir import Drawn, only
+from mpcflow.predict.sketch.clusters import Clusters
 from mpcflow.predict.sketch.spread import Spread, from_folds, from_servers
 
 # The most rows that a sketch keeps.
@@ -85,6 +86,8 @@ class Sketch:
     spaced: bool = False  # neighbouring rows were seldom both taken
     blur: float = 0.0  # more doubt, if some values are acted on: they were made from too few rows
     hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
+    clusters: Clusters | None = None
+    missed: float = 0.0  # a share of the sources that the sample did not visit, and may be here
     heavy: Heavy | None = None  # a join's keys with the most output
     _indexes: dict[tuple[str, ...], tuple[pa.Table, KeyIndex]] = field(default_factory=dict)
 
@@ -140,6 +143,7 @@ class Sketch:
             weights=self.weights.take(rows) if weights is None else weights,
             folds=self.folds.take(rows),
             hits=None if self.hits is None else self.hits[rows],
+            clusters=self.clusters and self.clusters.pick(rows),
             _indexes={},
         )
 
@@ -154,6 +158,12 @@ class Sketch:
         """As an estimate that rests on one more assumption."""
         doubt = math.hypot(self.doubt, doubt)
         return replace(self, grade=Grade.ESTIMATE, doubt=doubt, why=why or self.why)
+
+    def left_of(self, before: Sketch) -> Sketch:
+        """As the rows that a step has kept of `before`: it may keep others that went unsampled."""
+        if self.clusters is None or before.clusters is None:
+            return self
+        return replace(self, missed=max(self.missed, self.clusters.missed(before.clusters)))
 
     def acted_on(self) -> Sketch:
         """For a step whose rows depend on the values."""
