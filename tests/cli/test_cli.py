@@ -8,6 +8,7 @@ import sys
 from datetime import date, datetime
 
 import dask
+import deltalake
 import pyarrow.parquet as pq
 import pytest
 
@@ -223,6 +224,17 @@ def test_a_scheduled_job(cli, job, format):
     assert "there is no file or folder" in cli(f"{line}3", status=1).err
     table = duck(f"select day, n from 't/*/a=x/*.{format}' order by day")
     assert table.to_pydict() == {"day": [1, 2], "n": [11, 20]}
+
+
+def test_run_commits_to_a_delta_table(cli):
+    line = "run job.py -p 3 --output t --format delta --partition-by k"
+    assert "Wrote 1,000 rows to t" in cli(line).out
+    assert "mode" in cli(line, status=1).err
+    cli(f"{line} --mode append")
+    table = deltalake.DeltaTable("t")
+    assert (table.version(), table.metadata().partition_columns) == (1, ["k"])
+    rows = pq.read_table(table.file_uris(), columns=["id"], partitioning=None)
+    assert sorted(rows["id"].to_pylist()) == sorted([*range(1000)] * 2)
 
 
 def test_a_scheduler_that_does_not_answer(cli):
