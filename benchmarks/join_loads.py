@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import mpcflow as mf
-from mpcflow.logical.lowering import Setting, node_of
+from mpcflow.logical.lowering import Context, lower, node_of
 
 ROWS = 500_000
 # A larger result is counted from the keys in each inbox, and not built.
@@ -109,7 +109,7 @@ def measure(case: Case, p: int, predict: str) -> Outcome:
         report = plan.run().report.to_dict()
         outputs = report["output"]["measured"]["rows"]
     else:
-        joined = node_of(node_of(flow).offers(Setting(p)).named(strategy).flow)
+        joined = node_of(lower(node_of(flow), Context(p)).named(strategy).flow)
         counts = mf.Flow(joined.inputs[0]).map_partitions(
             lambda left, right: {"rows": [count_result(left, right, case.how)]},
             mf.Flow(joined.inputs[1]),

@@ -14,7 +14,9 @@ import pyarrow as pa
 from mpcflow.compute.grouping.keys import factorize
 from mpcflow.compute.tables import concat, take, windows
 from mpcflow.logical.lowering import Bound
-from mpcflow.physical.kernel import Kernel, Part, Partitioning, carried
+from mpcflow.physical.behaviour import Groups
+from mpcflow.physical.kernel import Kernel, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import Hash, Traits
 from mpcflow.physical.server import Server
 
@@ -68,8 +70,10 @@ class ByGroup(Kernel):
     def __init__(self, keys: tuple[str, ...]) -> None:
         self.keys = keys
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        return carried(inputs[0], {key: key for key in self.keys})
+    def properties(self, *inputs: Properties) -> Properties:
+        known = replace(inputs[0].carried({key: key for key in self.keys}), ordered=None)
+        finishes = isinstance(self.behaviour, Groups) and not self.behaviour.combiner
+        return known.grouped(self.keys) if finishes else known
 
 
 class Combiner(ByGroup):

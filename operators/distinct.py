@@ -4,41 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from mpcflow.base.errors import column_names, require_choice
-from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order, least_rows
 from mpcflow.compute.tables import take
-from mpcflow.logical.lowering import Algorithm, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Context
+from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators.combining import COMBINED, Combiner, Grouping, HashGroups
 from mpcflow.physical.behaviour import Behaviour, Groups
-from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
-
-def distinct(flow: Flow, columns: tuple[str, ...], *, keep: str, order_by: object) -> Flow:
+@lowers(nodes.Distinct)
+def _distinct(node: nodes.Distinct, context: Context, flow: Relation) -> Algorithm:
     """Of each key's rows, the one that a stable sort by `order_by` would put first, or last.
 
     One round. Each server sends a key once, so L = O(IN/p + p) however often it repeats.
     """
-    keys = column_names(columns, "distinct") if columns else ()
-    require_choice(keep, ("first", "last"), "distinct: keep")
-    by = () if order_by is None else column_names(order_by, "distinct: order_by")
-    return expand("distinct", partial(_build, keys, by, keep == "last"), flow)
-
-
-def _build(
-    keys: tuple[str, ...], by: tuple[str, ...], last: bool, setting: Setting, flow: Flow
-) -> Algorithm:
-    keys = keys or tuple(flow.schema.names)
-    require_keys(flow.schema, [*keys, *by], "distinct")
+    keys, by, last = node.keys or tuple(flow.schema.names), node.order_by, node.last
+    if context.properties(flow).is_unique(keys):
+        return Algorithm("already distinct", flow)
     candidates = flow.map_partitions(Choose(keys, by, last, combiner=True))
     together = candidates.shuffle(HashGroups(*keys), name="distinct")
     chosen = together.map_partitions(Choose(keys, by, last, combiner=False))
@@ -86,5 +75,6 @@ class Choose(Combiner):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [{*wanted, *self.keys, *self._order.columns}]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        return inputs[0]
+    def properties(self, *inputs: Properties) -> Properties:
+        known = replace(inputs[0], ordered=None)
+        return known if self._combiner else known.grouped(self.keys)

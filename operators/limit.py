@@ -3,65 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from functools import partial
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.base.errors import whole_number
-from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order, search, sort_indices
 from mpcflow.compute.tables import BATCH_ROWS, concat, take, windows
-from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Bound, Context
+from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators.sort import sample_sort
 from mpcflow.operators.summaries import row_counts
 from mpcflow.physical.behaviour import AtMost, Behaviour
-from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import Gather, Router, Routes, Traits
 from mpcflow.physical.server import Server, once
-
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
 # Up to this many candidates go to one server in one round. More are spread, in more rounds.
 _FEW = 1 << 16
 
 
-def limit(flow: Flow, n: int) -> Flow:
-    """The first `n` rows. A few take one round, L ≤ p·n; many are dealt evenly, L = n/p."""
-    return expand("limit", partial(_build_limit, whole_number(n, "limit: n")), flow)
-
-
-def top_k(flow: Flow, k: int, by: object) -> Flow:
-    """The `k` largest rows, in order. A few take one round, L ≤ p·k; many are sorted, L ≈ k."""
-    order = Order.of(by, True, "last", "top_k")
-    return expand("top_k", partial(_build_top_k, whole_number(k, "top_k: k"), order), flow)
-
-
-def _build_limit(n: int, setting: Setting, flow: Flow) -> Algorithm:
-    if n * setting.p <= _FEW:
+@lowers(nodes.Limit)
+def _limit(node: nodes.Limit, context: Context, flow: Relation) -> Algorithm:
+    """A few rows take one round, L ≤ p·n; many are dealt evenly, L = n/p."""
+    n = node.rows
+    if n * context.p <= _FEW:
         return _gathered(flow, Head(n), "limit")
     bound = Bound("OUT/p", lambda p, inputs, output: output / p)
     return Algorithm("spread", _dealt(flow, n, "limit"), bound)
 
 
-def _build_top_k(k: int, order: Order, setting: Setting, flow: Flow) -> Algorithm:
-    require_keys(flow.schema, order.columns, "top_k")
-    if k * setting.p <= _FEW:
+@lowers(nodes.TopK)
+def _top_k(node: nodes.TopK, context: Context, flow: Relation) -> Algorithm:
+    """A few rows take one round, L ≤ p·k; many are sorted, L ≈ k."""
+    k, order = node.rows, node.order
+    if k * context.p <= _FEW:
         return _gathered(flow, Top(k, order), "top_k")
     ranked = sample_sort(flow.map_partitions(Top(k, order)), order, "top_k.sort")
     bound = Bound("min(OUT, IN/p)", lambda p, inputs, output: min(output, inputs[0] / p))
     return Algorithm("spread", _dealt(ranked, k, "top_k"), bound)
 
 
-def _gathered(flow: Flow, best: Head, name: str) -> Algorithm:
+def _gathered(flow: Relation, best: Head, name: str) -> Algorithm:
     result = flow.map_partitions(best).shuffle(Gather(), name=name).map_partitions(best)
     bound = Bound("p·OUT", lambda p, inputs, output: min(p * output, inputs[0]))
     return Algorithm("gather", result, bound)
 
 
-def _dealt(flow: Flow, n: int, name: str) -> Flow:
+def _dealt(flow: Relation, n: int, name: str) -> Relation:
     heads = flow.map_partitions(Head(n))
     return heads.shuffle(Deal(n), row_counts(heads, f"{name}.counts"), name=name)
 
@@ -93,7 +84,7 @@ class Head(Kernel):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [wanted]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+    def properties(self, *inputs: Properties) -> Properties:
         return inputs[0]
 
 
@@ -120,6 +111,9 @@ class Top(Head):
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [{*wanted, *self._order.columns}]
+
+    def properties(self, *inputs: Properties) -> Properties:
+        return replace(inputs[0], ordered=self._order)
 
 
 class Deal(Router):

@@ -4,49 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.base.errors import MpcflowError, column_names, require_columns
-from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
+from mpcflow.base.errors import MpcflowError, require_columns
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Bound, Context
+from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators import sums
 from mpcflow.operators.summaries import row_counts, summary
 from mpcflow.physical.behaviour import Behaviour, KeepsRows
-from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning
+from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import Broadcast
 from mpcflow.physical.server import Server, once
-
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
 _BOUND = Bound("p", lambda p, inputs, output: p)
 
 
-def with_row_index(flow: Flow, name: str) -> Flow:
+@lowers(nodes.RowIndex)
+def _row_index(node: nodes.RowIndex, context: Context, flow: Relation) -> Algorithm:
     """Number the rows from 0. One control round, L = p; no row moves."""
-    column_names([name], "with_row_index")
-    return expand("with_row_index", partial(_build_index, name), flow)
-
-
-def prefix_sum(flow: Flow, column: str, *, name: str | None) -> Flow:
-    """Add the running total of `column`. One control round, L = p; no row moves.
-
-    Nulls add nothing, and the total is null until the first value.
-    """
-    column_names([column], "prefix_sum")
-    (name,) = column_names([f"{column}_sum" if name is None else name], "prefix_sum")
-    return expand("prefix_sum", partial(_build_sum, column, name), flow)
-
-
-def _build_index(name: str, setting: Setting, flow: Flow) -> Algorithm:
+    name = node.output
     _require_new(flow.schema, name, "with_row_index")
     counts = row_counts(flow, "with_row_index.counts")
     return Algorithm("scan", flow.map_partitions(RowIndex(name), counts), _BOUND)
 
 
-def _build_sum(column: str, name: str, setting: Setting, flow: Flow) -> Algorithm:
+@lowers(nodes.PrefixSum)
+def _prefix_sum(node: nodes.PrefixSum, context: Context, flow: Relation) -> Algorithm:
+    """Add the running total of a column. One control round, L = p; no row moves.
+
+    Nulls add nothing, and the total is null until the first value.
+    """
+    column, name = node.column, node.output
     require_columns(flow.schema, [column], "prefix_sum")
     _require_new(flow.schema, name, "prefix_sum")
     kind = sums.require_summable(flow.schema, column, "prefix_sum")
@@ -111,7 +103,7 @@ class RowIndex(Kernel):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [set(wanted) - {self._output}, inputs[1].names]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+    def properties(self, *inputs: Properties) -> Properties:
         return inputs[0]
 
 
@@ -146,5 +138,5 @@ class RunningSum(Kernel):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [{*wanted, self._column} - {self._output.name}, inputs[1].names]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+    def properties(self, *inputs: Properties) -> Properties:
         return inputs[0]

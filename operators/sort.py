@@ -4,44 +4,53 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order, search, sort_indices, sorted_rows
 from mpcflow.compute.tables import empty, fresh_name, project, take
-from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Bound, Context, Size
+from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators.summaries import summary
 from mpcflow.physical.behaviour import Behaviour, KeepsRows
-from mpcflow.physical.kernel import Kernel, Local, Needs, Part, Partitioning
+from mpcflow.physical.kernel import Kernel, Local, Needs, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import Broadcast, Gather, Router, Routes, Traits
 from mpcflow.physical.server import Server
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
-
 _BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
+_GATHERED = Bound("IN", lambda p, inputs, output: inputs[0])
+_FEW_ROWS = 256
+_ALL_SAMPLED = 16  # a server with up to so many rows sends them all as samples
 _ROW_BITS = 40  # a position is a server's number, then this many bits for the row's
 
 
-def sort(flow: Flow, by: object, *, descending: object, nulls: str) -> Flow:
+@lowers(nodes.Sort)
+def _sort(node: nodes.Sort, context: Context, flow: Relation) -> Algorithm:
     """A stable sort. Two control rounds, then one data round with L = (1 + ε)·IN/p.
 
     A row's position breaks ties between keys, so even equal keys are split evenly.
     """
-    return expand("sort", partial(_build, Order.of(by, descending, nulls, "sort")), flow)
+    if context.properties(flow).is_sorted(node.order):
+        return Algorithm("already sorted", flow)
+    if _are_few(context.size(flow), context.p):
+        together = flow.shuffle(Gather(), name="sort")
+        return Algorithm("gather", together.map_partitions(LocalSort(node.order)), _GATHERED)
+    return Algorithm("sample sort", sample_sort(flow, node.order, "sort"), _BOUND)
 
 
-def _build(order: Order, setting: Setting, flow: Flow) -> Algorithm:
-    require_keys(flow.schema, order.columns, "sort")
-    return Algorithm("sample sort", sample_sort(flow, order, "sort"), _BOUND)
+def _are_few(size: Size, p: int) -> bool:
+    """Whether the samples would be about all the rows. An estimate of none is no evidence."""
+    few = max(_FEW_ROWS, _ALL_SAMPLED * p)
+    return (size.most is not None and size.most <= few) or 1 <= (size.rows or 0) <= few
 
 
-def sample_sort(flow: Flow, order: Order, name: str) -> Flow:
-    """The rounds of `sort`, as stages called `name`, for use inside an operator's build."""
+def sample_sort(flow: Relation, order: Order, name: str) -> Relation:
+    """The rounds of `sort`, as stages called `name`, for use inside an operator's lowering."""
     keys = project(flow.schema, order.columns)
     position = pa.field(fresh_name("position", keys), pa.int64())
     weight = pa.field(fresh_name("weight", keys), pa.float64())
@@ -129,7 +138,7 @@ class SplitRange(Router):
         return f"Range({', '.join(self._order.columns[:-1])})"
 
     def _traits(self, schema: pa.Schema, p: int) -> Traits:
-        return Traits(builtin=True, even=True, copies=1)
+        return Traits(builtin=True, even=True, copies=1, ranged=self._order)
 
 
 class LocalSort(Kernel):
@@ -153,5 +162,5 @@ class LocalSort(Kernel):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return self, [{*wanted, *self._order.columns}]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        return inputs[0]
+    def properties(self, *inputs: Properties) -> Properties:
+        return replace(inputs[0], ordered=self._order)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from mpcflow.logical.relation import Relation
 from mpcflow.physical.behaviour import Summarises
 from mpcflow.physical.kernel import Kernel, Local
 from mpcflow.physical.routers import Broadcast
 from mpcflow.physical.server import Server
-
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
 Summarise = Callable[[Server, pa.Table, int], pa.Table]
 
@@ -31,7 +28,7 @@ def _of_whole_part(summarise: Summarise, server: Server, part: pa.Table) -> pa.T
     return summarise(server, part, part.num_rows)
 
 
-def row_counts(flow: Flow, name: str) -> Flow:
+def row_counts(flow: Relation, name: str) -> Relation:
     """Tell every server how many `rows` each holds, in server order. One control round, L = p."""
     counts = flow.map_partitions(summary(name, _count, _COUNTS, ()))
     return counts.shuffle(Broadcast(), name=name, control=True)

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Generic, Never
 
 import pyarrow as pa
 
-from mpcflow.api.run import KeptRun, Run, WrittenRun
+from mpcflow.api.run import F, KeptRun, Run, WrittenRun
 from mpcflow.base.budget import Budget
 from mpcflow.base.errors import BudgetExceeded, MpcflowError, require_choice, whole_number
 from mpcflow.base.limits import MAX_SERVERS
@@ -20,9 +20,11 @@ from mpcflow.compiler.program import Program
 from mpcflow.io.delta.destination import DeltaDestination
 from mpcflow.io.write.destination import Destination
 from mpcflow.io.write.formats import Csv, Parquet
-from mpcflow.logical.schemas import source_bytes, sources_of, traits_of
+from mpcflow.logical.binding import sources_of
+from mpcflow.logical.explain import explain
+from mpcflow.logical.lowering import node_of
+from mpcflow.logical.schemas import source_bytes, traits_of
 from mpcflow.physical.functions import TypeLearned
-from mpcflow.physical.nodes import Node
 from mpcflow.planning.advice import advise, second_look
 from mpcflow.planning.budgeting import (
     exceeds,
@@ -31,9 +33,10 @@ from mpcflow.planning.budgeting import (
     run_refusal,
     small_p_that_fits,
 )
-from mpcflow.planning.drafts import Draft, Planner, loads_by_round
+from mpcflow.planning.draft import Draft, loads_by_round
 from mpcflow.planning.figures import Json, figures
 from mpcflow.planning.notes import figure_notes, plan_notes
+from mpcflow.planning.planner import Options, Planner
 from mpcflow.predict.totals import peak
 from mpcflow.report.sentences import implied_notes
 from mpcflow.report.views import Report, View
@@ -53,7 +56,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 
 
-class Plan(View):
+class Plan(View, Generic[F]):
     """The rounds and stages of a flow, and their predicted loads. `Flow.plan` makes one."""
 
     def __init__(
@@ -63,8 +66,9 @@ class Plan(View):
         budget: Budget | None,
         client: Client | None,
         heading: Json,
+        flow: type[F],
     ) -> None:
-        self._planner, self._draft = planner, draft
+        self._planner, self._draft, self._flow = planner, draft, flow
         self._budget, self._client, self._heading = budget, client, heading
 
     @property
@@ -76,7 +80,15 @@ class Plan(View):
         """The plan as JSON values. Every `measured` is None."""
         return self._figures(None)
 
-    def run(self, client: Client | None = None) -> Run:
+    def logical(self) -> str:
+        """The flow's operators as they were written, and as the optimizer left them."""
+        draft = self._draft
+        known, outputs = draft.forecast.step_rows, draft.program.record.outputs
+        rows = {step: known[output] for step, output in outputs.items() if output in known}
+        written, optimized = explain(draft.written, {}), explain(draft.optimized, rows)
+        return f"As written\n{written}\n\nAs planned\n{optimized}"
+
+    def run(self, client: Client | None = None) -> Run[F]:
         """Run on `client`, else on the plan's or the current one, else on threads."""
         deployment = self._deployment(client)
         quota = partial(quota_to_keep, "the result", deployment.executor.resources.most_bytes)
@@ -91,8 +103,8 @@ class Plan(View):
 
         program, (held, ledger) = self._learning_types(keep)
         assert ledger.result is not None
-        result = Result(deployment, held, program.schema, ledger.result, program.partitioning)
-        return KeptRun(self._report(ledger), result)
+        result = Result(deployment, held, program.schema, ledger.result, program.properties)
+        return KeptRun(self._report(ledger), self._flow, result)
 
     def write_parquet(
         self,
@@ -106,7 +118,7 @@ class Plan(View):
         storage_options: Mapping[str, Any] | None = None,
         client: Client | None = None,
         **unknown: Never,
-    ) -> Run:
+    ) -> Run[F]:
         """Run, and stream the result into `folder`: a file for each server that has rows.
 
         The files appear when all are complete. `partition_by` writes hive-style sub-folders.
@@ -139,7 +151,7 @@ class Plan(View):
         storage_options: Mapping[str, Any] | None = None,
         client: Client | None = None,
         **unknown: Never,
-    ) -> Run:
+    ) -> Run[F]:
         """As `write_parquet`, but into CSV files, each with a header."""
         require_options(unknown, "write_csv", self.write_csv)
         destination = partial(
@@ -162,7 +174,7 @@ class Plan(View):
         storage_options: Mapping[str, Any] | None = None,
         client: Client | None = None,
         **unknown: Never,
-    ) -> Run:
+    ) -> Run[F]:
         """Run, and commit the result to a Delta Lake table as one new version.
 
         The modes are those of `write_parquet`. The commit is atomic, in an object store too, and
@@ -182,10 +194,10 @@ class Plan(View):
         self,
         destination_for: Callable[[pa.Schema, int], Destination | DeltaDestination],
         client: Client | None,
-    ) -> Run:
+    ) -> Run[F]:
         deployment = self._deployment(client)
 
-        def write(program: Program) -> Run:
+        def write(program: Program) -> Run[F]:
             destination = destination_for(program.schema, self.p)
             try:
                 held, ledger = self._submit(
@@ -197,7 +209,9 @@ class Plan(View):
                 raise
             written = destination.commit(parts)
             assert ledger.result is not None
-            return WrittenRun(self._report(ledger), program.schema, written, ledger.result.rows)
+            return WrittenRun(
+                self._report(ledger), self._flow, program.schema, written, ledger.result.rows
+            )
 
         return self._learning_types(write)[1]
 
@@ -216,7 +230,7 @@ class Plan(View):
             load = self._draft.forecast.stages[stage.name]
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
                 quota_to_broadcast(stage.name, most).take(load.bytes[0])
-        return Deployment.of(executor, self.p, self._planner.seed, self._draft.bytes)
+        return Deployment.of(executor, self.p, self._planner.options.seed, self._draft.bytes)
 
     def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
         """Run, and start again whenever a column that was all null shows its type."""
@@ -227,7 +241,9 @@ class Plan(View):
             except TypeLearned as lesson:
                 self._planner.learn(lesson)
                 picks, sizes = program.record.picks, program.record.sizes
-                program, _ = self._planner.compile(self.p, "metadata", picks, sizes=sizes)
+                program = self._planner.in_model(
+                    self._planner.lower(self.p, "metadata", picks, sizes)
+                )
 
     def _submit(self, deployment: Deployment, program: Program, finish: Any) -> tuple[Held, Ledger]:
         runner = Runner(deployment, self._budget)
@@ -250,41 +266,48 @@ class Plan(View):
 
 
 def make_plan(
-    root: Node,
-    p: int | None,
-    model: str,
-    predict: str,
-    budget: int | str | None,
-    seed: int,
-    client: Client | None,
-) -> Plan:
-    """What `Flow.plan` does."""
+    flow: F,
+    p: int | None = None,
+    *,
+    model: str = "stateful",
+    predict: str = "metadata",
+    budget: int | str | None = None,
+    seed: int = 0,
+    client: Client | None = None,
+    optimize: bool = True,
+    may_sample: bool = False,
+) -> Plan[F]:
+    """What `Flow.plan` does. If it `may_sample`, samples pick the strategies whatever `predict`."""
     started = time.perf_counter()
     require_choice(model, ("stateful", "stateless"), "model")
     require_choice(predict, ("scan", "sample", "metadata"), "predict")
+    mode = "choose" if may_sample and predict == "metadata" else predict
+    if not isinstance(optimize, bool):
+        raise MpcflowError(f"optimize must be True or False, not {optimize!r}.")
     if p is not None and (p := whole_number(p, "p", least=1)) > MAX_SERVERS:
         raise MpcflowError(f"p is {p:,}, but at most {MAX_SERVERS:,} servers are supported.")
     limit = None if budget is None else Budget.of(budget)
-    planner = Planner(root, model == "stateless", whole_number(seed, "seed"), executor_for(client))
+    options = Options(model == "stateless", optimize, whole_number(seed, "seed"))
+    planner = Planner(node_of(flow), options, executor_for(client))
     try:
-        draft, p_reason = _first_draft(planner, p, predict, limit)
+        draft, p_reason = _first_draft(planner, p, mode, limit)
         heading = {
             "format": FORMAT,
             "p": draft.p,
             "model": model,
             "predict": predict,
-            "seed": planner.seed,
+            "seed": options.seed,
             "p_reason": p_reason,
             "budget": limit and asdict(limit),
-            "stateful": _stateful(planner, draft, predict) if model == "stateless" else None,
-            "advice": list(advise(planner, draft, predict)),
+            "stateful": _stateful(planner, draft, mode) if model == "stateless" else None,
+            "advice": list(advise(planner, draft, mode)),
         }
         seconds = time.perf_counter() - started
         heading["planning"] = {"rows_read": int(planner.rows_read), "seconds": seconds}
-        plan = Plan(planner, draft, limit, client, heading)
+        plan = Plan(planner, draft, limit, client, heading, type(flow))
         if limit and (over := predicted_overload(draft, limit)):
             raise BudgetExceeded(
-                refusal(planner, draft, limit, second_look(draft, predict), over), plan
+                refusal(planner, draft, limit, second_look(draft, mode), over), plan
             )
         return plan
     finally:

@@ -5,21 +5,24 @@ from __future__ import annotations
 import uuid
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import dask
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.api.flow import Flow
-from mpcflow.api.sources import from_data, read_csv, read_parquet
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import MEMORY_SHARE
 from mpcflow.compute.tables import concat, empty
 from mpcflow.expr.builder import col
+from mpcflow.io.csv.options import CsvOptions
+from mpcflow.io.csv.reader import csv_reader
 from mpcflow.io.frames import to_pandas, to_polars
+from mpcflow.io.memory import MemoryReader
+from mpcflow.io.parquet.folder import ParquetReader
 from mpcflow.io.write.destination import Written
 from mpcflow.io.write.formats import Parquet
+from mpcflow.logical.relation import Relation
 from mpcflow.physical.nodes import Source
 from mpcflow.report.views import Report
 from mpcflow.report.wording import size
@@ -27,12 +30,15 @@ from mpcflow.runtime.executors.executor import Threads, is_future
 from mpcflow.runtime.metering.meter import Output
 from mpcflow.runtime.results import Result, fetch_parts, payload_of
 
+# `Flow`, which cannot be named here: its own methods give runs.
+F = TypeVar("F", bound=Relation)
 
-class Run(ABC):
+
+class Run(ABC, Generic[F]):
     """A finished run. Its result stays on the cluster until the run and its `flow` are dropped."""
 
-    def __init__(self, report: Report, schema: pa.Schema) -> None:
-        self._report, self._schema = report, schema
+    def __init__(self, report: Report, flow: type[F], schema: pa.Schema) -> None:
+        self._report, self._flow, self._schema = report, flow, schema
 
     @property
     def report(self) -> Report:
@@ -41,7 +47,7 @@ class Run(ABC):
 
     @property
     @abstractmethod
-    def flow(self) -> Flow:
+    def flow(self) -> F:
         """The result as a source: where it lies at the same `p`, else dealt anew."""
 
     @abstractmethod
@@ -74,16 +80,16 @@ class Run(ABC):
         return self.report._repr_html_()
 
 
-class KeptRun(Run):
+class KeptRun(Run[F]):
     """A run whose result the workers hold."""
 
-    def __init__(self, report: Report, result: Result) -> None:
-        super().__init__(report, result.schema)
+    def __init__(self, report: Report, flow: type[F], result: Result) -> None:
+        super().__init__(report, flow, result.schema)
         self._result = result
 
     @cached_property
-    def flow(self) -> Flow:
-        return Flow(Source(reader=self._result))
+    def flow(self) -> F:
+        return self._flow(Source(reader=self._result))
 
     def partitions(self) -> list[pa.Table]:
         executor = self._result.deployment.executor
@@ -114,27 +120,26 @@ def _frame(output: Output, stamp: int, place: int) -> Any:
     return to_pandas(payload_of(output, stamp).tables[place])
 
 
-class WrittenRun(Run):
+class WrittenRun(Run[F]):
     """A run whose result went into files, and is read back from them."""
 
     def __init__(
-        self, report: Report, schema: pa.Schema, written: Written, rows: np.ndarray
+        self, report: Report, flow: type[F], schema: pa.Schema, written: Written, rows: np.ndarray
     ) -> None:
-        super().__init__(report, schema)
+        super().__init__(report, flow, schema)
         self._written, self._rows = written, rows
 
     @cached_property
-    def flow(self) -> Flow:
+    def flow(self) -> F:
         written, names = self._written, self._schema.names
         if not written.files:
-            return from_data(empty(self._schema))
+            return self._flow(Source(reader=MemoryReader(empty(self._schema))))
         path = written.folder or written.files
         if isinstance(written.format, Parquet):
-            return read_parquet(path, columns=names, storage_options=written.options)
+            return self._flow(Source(reader=ParquetReader(path, names, written.options)))
         types = {f.name: pa.string() if f.type == pa.null() else f.type for f in self._schema}
         keys = {key: col(key).cast(types.pop(key)) for key in written.keys}
-        rows = read_csv(
-            path,
+        options = CsvOptions.of(
             header=True,
             sep=",",
             null=[],
@@ -142,12 +147,12 @@ class WrittenRun(Run):
             comment="",
             types=types,
             keep_empty_rows=True,
-            storage_options=written.options,
         )
+        rows = self._flow(Source(reader=csv_reader(path, options, written.options)))
         return (rows.with_columns(**keys) if keys else rows).select(names)
 
     def to_arrow(self) -> pa.Table:
-        return self.flow.collect()
+        return self._read_back().to_arrow()
 
     def partitions(self) -> list[pa.Table]:
         if self._written.keys:
@@ -159,4 +164,8 @@ class WrittenRun(Run):
         return [table.slice(end - n, n) for end, n in zip(ends, self._rows.tolist(), strict=True)]
 
     def to_dask(self) -> Any:
-        return self.flow.plan(predict="metadata").run().to_dask()
+        return self._read_back().to_dask()
+
+    def _read_back(self) -> Run[F]:
+        flow: Any = self.flow
+        return flow.plan(predict="metadata").run()

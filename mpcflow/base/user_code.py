@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -36,3 +38,11 @@ def summary(error: BaseException) -> str:
     error = original(error)
     text = str(traceback.TracebackException(type(error), error, None))
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def calling_line() -> str | None:
+    """The line of the user's code that called the library, as `job.py:12`."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] != "mpcflow":
+            return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
+    return None

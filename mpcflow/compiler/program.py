@@ -8,15 +8,15 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from mpcflow.compiler.lowering import Lowering, Record
+from mpcflow.compiler.lowering import Lowering
 from mpcflow.compiler.naming import name_stages
 from mpcflow.compiler.pruning import prune
+from mpcflow.compiler.record import Record
 from mpcflow.compiler.segments import Repeat, Segment, slot_for, split
 from mpcflow.compiler.stateless import forget
-from mpcflow.compiler.unions import merge_unions
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.kernel import Partitioning
 from mpcflow.physical.nodes import Node, Shuffle, Source, rewrite, upstream
+from mpcflow.physical.properties import Properties
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Program:
 
     pieces: Sequence[Segment | Repeat]
     record: Record
-    partitioning: Partitioning
+    properties: Properties
 
     @property
     def schema(self) -> pa.Schema:
@@ -73,12 +73,11 @@ class Program:
 
 
 def compile_flow(root: Node, lowering: Lowering) -> Program:
-    """The stateful program of a flow."""
+    """The stateful program of a bound logical plan."""
     lowered, record = lowering.lower(root)
-    measured = {step for each in record.operators for step in (*each.inputs, each.output)}
-    named = name_stages(merge_unions(lowered, measured), record.owners)
+    named = name_stages(lowered, record.owners)
     (pruned,) = prune({named: schema_of(named).names})
-    return Program(split({slot_for(pruned): pruned}), record, lowering.partitioning(lowered))
+    return Program(split({slot_for(pruned): pruned}), record, lowering.properties(lowered))
 
 
 def without_state(program: Program) -> Program:

@@ -1,4 +1,4 @@
-"""Reading and sending only the columns that are used, and skipping rows that a filter drops."""
+"""Reading and sending only the columns that are used."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import pyarrow as pa
 from mpcflow.compute.sizes import fixed_width
 from mpcflow.compute.tables import project
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.behaviour import Behaviour, Filters, RowWise
-from mpcflow.physical.kernel import Kernel, Needs, Part, Partitioning, carried
-from mpcflow.physical.nodes import Map, Node, Shuffle, Source, consumers, derived_step, upstream
+from mpcflow.physical.behaviour import Behaviour, RowWise
+from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.physical.nodes import Map, Node, Shuffle, Source, derived_step, upstream
 from mpcflow.physical.routers import reads
 from mpcflow.physical.server import Server, once
 
@@ -45,9 +45,6 @@ class Project(Kernel):
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return Project([name for name in self._columns if name in wanted]), [wanted]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        return carried(inputs[0], {name: name for name in self._columns})
-
 
 def projected(node: Node, columns: Sequence[str]) -> Node:
     """`node` with exactly these columns."""
@@ -74,14 +71,11 @@ def prune(wanted: Mapping[Node, Collection[str]]) -> list[Node]:
         names = [name for name in schema_of(node).names if name in needs]
         return projected(new, names or [_narrowest(schema_of(new))[0]])
 
-    users = consumers(order)
     for node in order:
         new, needs = narrowed[node]
         inputs = [hand_over(*pair) for pair in zip(node.inputs, needs, strict=True)]
         if isinstance(node, Shuffle):
             inputs[len(inputs) - node.waits :] = [pruned[stage] for stage in node.after]
-        if isinstance(new, Source) and node not in wanted:
-            new = _with_conditions(new, node, users, wanted)
         pruned[node] = new.on(inputs)
     return [hand_over(root, columns) for root, columns in wanted.items()]
 
@@ -118,20 +112,3 @@ def _cheapest(node: Node, routed: Collection[str]) -> str:
 def _narrowest(schema: pa.Schema) -> list[str]:
     fields = sorted(schema, key=lambda field: fixed_width(field.type) or _VARYING_WIDTH)
     return [field.name for field in fields]
-
-
-def _with_conditions(
-    source: Source, node: Node, users: Mapping[Node, Sequence[Node]], roots: Collection[Node]
-) -> Source:
-    """`source` with the conditions of the filters that all its rows go through first."""
-    conditions = list(source.conditions)
-    while len(users[node]) == 1 and node not in roots:
-        node = users[node][0]
-        if not isinstance(node, Map):
-            break
-        behaviour = node.kernel.behaviour
-        if isinstance(behaviour, Filters):
-            conditions += [each for each in behaviour.conditions if each not in conditions]
-        elif not isinstance(node.kernel, Project):
-            break
-    return replace(source, conditions=tuple(conditions))

@@ -126,7 +126,7 @@ def json_reader(
     schema = pa.schema(kinds)
     decode = partial(_decode, schema, types)
     tables = [decode(block, schema.names) for block in surveyed.blocks]
-    return TextReader(surveyed, schema, decode, tables, listing)
+    return TextReader(surveyed, schema, decode, tables, listing, types)
 
 
 def _sniff(text: TextFile, head: bytes) -> _Syntax:

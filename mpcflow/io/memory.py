@@ -44,6 +44,11 @@ class MemoryReader(Reader):
         self.schema = checked(table.schema, "from_data: the data")
         self.rows = table.num_rows
         self._table = pa.Table.from_arrays(table.columns, schema=self.schema)
+        self._given = table  # held, so that no other table gets its id
+
+    @property
+    def identity(self) -> object:
+        return id(self._given)
 
     def column_bytes(self, column: str) -> float:
         return mean_bytes(self.sample([column], _MEASURED_ROWS, 0).table, column)
@@ -93,6 +98,10 @@ class RangeReader(Reader):
 
     def __init__(self, rows: int) -> None:
         self.rows = rows
+
+    @property
+    def identity(self) -> object:
+        return self.name, self.rows
 
     def column_bytes(self, column: str) -> float:
         return 8

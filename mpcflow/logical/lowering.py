@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from functools import singledispatch
+from typing import Any
 
 import numpy as np
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.physical.nodes import Choice, Node
+from mpcflow.logical.nodes import Operator
+from mpcflow.physical.nodes import Node
+from mpcflow.physical.properties import Properties
 
 
 class Handle:
-    """A node as users and operators hold it. `Flow` adds the methods."""
+    """A node as users and operators hold it. `Relation` adds the methods."""
 
     def __init__(self, node: Node) -> None:
         self._node = node
-
-    def _derive(self, node: Node) -> Self:
-        return type(self)(node)
-
-
-H = TypeVar("H", bound=Handle)
 
 
 def node_of(flow: object, where: str = "a step", advice: str | None = None) -> Node:
@@ -51,15 +48,20 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What an operator may shape itself by: `p`, and the sizes of its inputs."""
+class Context:
+    """What an operator may shape itself by: `p`, and what is known of its inputs."""
 
     p: int
-    _measure: Callable[[Node], Size] = lambda node: Size()
+    _size: Callable[[Node], Size] = lambda node: Size()
+    _properties: Callable[[Node], Properties] = lambda node: Properties()
 
     def size(self, flow: Handle) -> Size:
-        """The size of `flow`, as well as the plan's `predict` mode can tell."""
-        return self._measure(node_of(flow))
+        """The size of an input, from its statistics."""
+        return self._size(node_of(flow))
+
+    def properties(self, flow: Handle) -> Properties:
+        """Where an input's rows lie, and in which order."""
+        return self._properties(node_of(flow))
 
 
 @dataclass(frozen=True)
@@ -118,16 +120,7 @@ def only(offer: Handle | Algorithm | Alternatives) -> Alternatives:
     return offer
 
 
-def expand(name: str, build: Callable[..., H | Algorithm | Alternatives], first: H, *rest: H) -> H:
-    """The operator `name`: at plan time, `build(setting, first, *rest)` gives its flow.
-
-    `build` may read its inputs' schemas, and raises if they do not fit. It is called more than
-    once, so it only builds.
-    """
-    inputs = tuple(node_of(flow, name) for flow in (first, *rest))
-    kind = type(first)
-
-    def offers(setting: Setting, *nodes: Node) -> Alternatives:
-        return only(build(setting, *map(kind, nodes)))
-
-    return first._derive(Choice(name=name, build=offers, inputs=inputs))
+@singledispatch
+def lower(node: Operator, context: Context) -> Alternatives:
+    """The algorithms for an operator. `operators/` registers them, with `relation.lowers`."""
+    raise NotImplementedError(f"no lowering is registered for {type(node).__name__}")

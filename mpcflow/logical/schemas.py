@@ -1,18 +1,18 @@
-"""Finding a node's schema: from its kernel, or by trying the flow on the sources' first rows."""
+"""Finding a node's schema: by its own rule, or by trying the flow on the sources' first rows."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from mpcflow.base.limits import require_few_steps
 from mpcflow.compute.tables import conform, empty, project, windows
-from mpcflow.logical.lowering import Setting, node_of
+from mpcflow.logical.deferred import Deferred
+from mpcflow.logical.lowering import Context, lower, node_of
+from mpcflow.logical.nodes import Operator
 from mpcflow.physical.kernel import Part
-from mpcflow.physical.nodes import Choice, Loop, Map, Node, Shuffle, Slot, Source, upstream
+from mpcflow.physical.nodes import Loop, Map, Node, Shuffle, Slot, Source
 from mpcflow.physical.routers import Traits, check_inputs, traits
 from mpcflow.physical.server import Server
 
@@ -21,7 +21,7 @@ TRIAL_ROWS = 1000
 
 def schema_of(node: Node) -> pa.Schema:
     """The node's schema. Raises if the node, or one before it, does not fit its inputs."""
-    return _resolve(node, "schema", _schema)
+    return _resolve(node, "schema", _schema_needs, _schema)
 
 
 def known_without_trial(node: Node) -> bool:
@@ -30,7 +30,7 @@ def known_without_trial(node: Node) -> bool:
         return False
     if isinstance(node, Map) and not node.kernel.builtin:
         return node.kernel.schema(*map(schema_of, node.inputs)) is not None
-    return node.builtin if isinstance(node, Choice) else True
+    return not isinstance(node, Deferred)
 
 
 def traits_of(stage: Shuffle, p: int) -> Traits:
@@ -47,54 +47,41 @@ def source_bytes(sources: Iterable[Source]) -> float:
     )
 
 
-def sources_of(root: Node, p: int) -> list[Source]:
-    """The sources of a flow, also those that only a function given to `defer` knows of."""
-
-    visited = itertools.count()
-
-    def inputs(node: Node) -> Sequence[Node]:
-        require_few_steps(next(visited))
-        if isinstance(node, Choice) and not node.builtin:
-            return [node_of(each.flow) for each in node.offers(Setting(p)).algorithms]
-        return node.inputs
-
-    return [node for node in upstream([root], inputs) if isinstance(node, Source)]
-
-
-def _resolve(root: Node, key: str, compute: Callable[[Node], Any]) -> Any:
-    """Fill `memo[key]` of `root` and of what it depends on, inputs first, without recursion."""
+def _resolve(
+    root: Node, key: str, needs: Callable[[Node], Sequence[Node]], compute: Callable[[Node], Any]
+) -> Any:
+    """Fill `memo[key]` of `root` and of what it `needs`, those first, without recursion."""
     stack = [root]
     while stack:
         node = stack[-1]
         if key in node.memo:
             stack.pop()
-        elif missing := [parent for parent in _depends_on(node) if key not in parent.memo]:
+        elif missing := [parent for parent in needs(node) if key not in parent.memo]:
             stack.extend(missing)
         else:
             node.memo[key] = compute(node)
     return root.memo[key]
 
 
-def _depends_on(node: Node) -> Sequence[Node]:
-    if isinstance(node, Choice) and all("schema" in parent.memo for parent in node.inputs):
+def _schema_needs(node: Node) -> Sequence[Node]:
+    if isinstance(node, Deferred) and all("schema" in parent.memo for parent in node.inputs):
         return [_on_one_server(node)]
-    if isinstance(node, Slot) and "first" in node.memo:
-        return [node.memo["first"]]
     return node.inputs
 
 
-def _on_one_server(choice: Choice) -> Node:
-    if "flow" not in choice.memo:
-        offers = choice.offers(Setting(1))
-        choice.memo["flow"] = node_of(offers.named(offers.default).flow)
-    return choice.memo["flow"]
+def _trial_needs(node: Node) -> Sequence[Node]:
+    if isinstance(node, Operator | Deferred):
+        return [_on_one_server(node)]
+    return [node.memo["first"]] if "first" in node.memo else node.inputs
 
 
-def state_slot(first: Node) -> Slot:
-    """The slot for a loop's state, which a trial fills with the rows of the `first` state."""
-    slot = Slot(schema=pa.schema(field.with_nullable(True) for field in schema_of(first)))
-    slot.memo["first"] = first
-    return slot
+def _on_one_server(node: Operator | Deferred) -> Node:
+    if isinstance(node, Deferred):
+        return node.expanded(1, *map(schema_of, node.inputs))
+    if "lowered" not in node.memo:
+        offers = lower(node, Context(1))
+        node.memo["lowered"] = node_of(offers.named(offers.default).flow)
+    return node.memo["lowered"]
 
 
 def _schema(node: Node) -> pa.Schema:
@@ -103,11 +90,13 @@ def _schema(node: Node) -> pa.Schema:
         return schema if node.columns is None else project(schema, node.columns)
     if isinstance(node, Slot):
         return node.schema
-    if isinstance(node, Choice):
+    if isinstance(node, Deferred):
         return schema_of(_on_one_server(node))
     if isinstance(node, Loop):
         return node.state.schema
     inputs = [parent.memo["schema"] for parent in node.inputs]
+    if isinstance(node, Operator):
+        return node.schema(*inputs) or schema_of(_on_one_server(node))
     if isinstance(node, Shuffle):
         check_inputs(node.router, f'stage "{node.name}"', *inputs[: 1 + len(node.sides)])
         unsent = traits(node.router, inputs[0], 1).uses_up
@@ -118,7 +107,7 @@ def _schema(node: Node) -> pa.Schema:
     if declared is not None:
         return declared
     for parent in node.inputs:
-        _resolve(parent, "trial", _trial)
+        _resolve(parent, "trial", _trial_needs, _trial)
     node.memo["trial"] = _try_kernel(node)
     return node.memo["trial"].schema
 
@@ -130,7 +119,7 @@ def _trial(node: Node) -> pa.Table:
         return node.reader.head(TRIAL_ROWS).select(schema.names)
     if isinstance(node, Map):
         return conform(_try_kernel(node), schema)
-    before = _depends_on(node)
+    before = _trial_needs(node)
     return before[0].memo["trial"].select(schema.names) if before else empty(schema)
 
 

@@ -54,6 +54,16 @@ class Function(Kernel):
         self._declared = schema is not None
         self.takes_server = _has_parameter(function, "server")
 
+    @property
+    def identity(self) -> object:
+        """A value whose `repr` two kernels share only if they make the same calls."""
+        return (
+            type(self),
+            id(self._function),
+            self._format,
+            self._schema and self._schema.serialize().hex(),
+        )
+
     def with_schema(self, schema: pa.Schema) -> Self:
         """The same function, held to the schema that a trial or a run has shown."""
         fixed = copy.copy(self)

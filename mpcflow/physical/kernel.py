@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from mpcflow.compute.tables import concat
 from mpcflow.physical.behaviour import Behaviour, Opaque
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server
-
-# Each tuple of columns by which the rows lie where `Hash(*columns)` would send them.
-Partitioning = frozenset[tuple[str, ...]]
-UNPARTITIONED: Partitioning = frozenset()
 
 # For each input of a kernel, the columns that it reads.
 Needs = Sequence[Collection[str]]
-
-
-def carried(partitioning: Partitioning, names: Mapping[str, str]) -> Partitioning:
-    """What still holds when only the columns in `names` live on, under the names it gives."""
-    return frozenset(
-        tuple(names[column] for column in key)
-        for key in partitioning
-        if all(column in names for column in key)
-    )
 
 
 class Part:
@@ -81,9 +69,9 @@ class Kernel(ABC):
         """
         return self, [schema.names for schema in inputs]
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
-        """What is known about where the output's rows lie."""
-        return UNPARTITIONED
+    def properties(self, *inputs: Properties) -> Properties:
+        """What is known about where the output's rows lie, and in which order."""
+        return Properties()
 
 
 class Local(Kernel):

@@ -1,32 +1,30 @@
-"""The kinds of node that a flow is made of. Nodes are immutable and compare by identity."""
+"""The nodes that run: sources, the two primitives, and loops."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pyarrow as pa
 
 from mpcflow.physical.kernel import Kernel
 from mpcflow.physical.reader import Conditions, Reader
-
-if TYPE_CHECKING:
-    from mpcflow.logical.lowering import Alternatives, Setting
-    from mpcflow.physical.routers import Router
+from mpcflow.physical.routers import Router
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Node:
     """A table spread over the servers.
 
-    The compiler gives each node a `step`, which seeds its random numbers and which it keeps
-    through every rewrite.
+    Nodes are immutable, and compare by identity. Binding gives each a `step`, which seeds its
+    random numbers, and which it keeps through every rewrite. `line` is the user's that made it.
     """
 
     inputs: tuple[Node, ...] = ()
     step: int = 0
+    line: str | None = None
     # What has been worked out about this node so far: its schema, its trial rows.
     memo: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -86,28 +84,6 @@ class Shuffle(Node):
     def after(self) -> tuple[Node, ...]:
         """Nodes whose rounds must be over first. Their rows are not read."""
         return self.inputs[len(self.inputs) - self.waits :]
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Choice(Node):
-    """A flow that takes shape at plan time: `build(setting, *inputs)` offers one or several.
-
-    A `builtin` build is the library's own, and may be called just to check a schema.
-    """
-
-    name: str
-    build: Callable[..., Alternatives]
-    builtin: bool = True
-
-    def offers(self, setting: Setting) -> Alternatives:
-        """The flows on offer in this setting."""
-        if self.builtin:
-            return self.build(setting, *self.inputs)
-        # A user's build may open files, and knows of nothing but p: once for each is enough.
-        key = f"offers {setting.p}"
-        if key not in self.memo:
-            self.memo[key] = self.build(setting, *self.inputs)
-        return self.memo[key]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.physical.kernel import UNPARTITIONED, Partitioning
+from mpcflow.physical.properties import Properties
 
 # (column, comparison, value): see `behaviour.Filters`.
 Conditions = tuple[tuple[str, str, object], ...]
@@ -97,10 +97,19 @@ class Reader(ABC):
     def require_unchanged(self) -> None:  # noqa: B027
         """Raise if the data is no longer what the source was made from. A run asks first."""
 
+    def skipped(self, conditions: Conditions) -> int:
+        """How many rows a scan with these conditions is sure not to read."""
+        return 0
+
+    @property
+    def identity(self) -> object:
+        """A value whose `repr` two readers share only if they give the same rows."""
+        return id(self)
+
     def counts(self, p: int) -> np.ndarray | None:
         """The rows that each server is dealt, if that is known without a scan."""
         return None if self.rows is None else np.diff(run_starts(self.rows, p))
 
-    def partitioning(self, p: int, seed: int) -> Partitioning:
-        """What is known about where the rows lie."""
-        return UNPARTITIONED
+    def properties(self, p: int, seed: int) -> Properties:
+        """What is known about where the rows lie, and in which order."""
+        return Properties()

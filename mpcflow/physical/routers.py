@@ -36,6 +36,7 @@ class Traits:
     by_value: bool = False  # a row's servers depend on its values and the side inputs alone
     keys: tuple[str, ...] = ()  # equal values of these go to one server, so may overload it
     hashed: bool = False  # the rows end up where `Hash(*keys)` sends them
+    ranged: Order | None = None  # no row ends up before one that an earlier server gets
     any_subset: bool = False  # it is needless if rows lie by any subset of `keys`
     even: bool = False  # it spreads rows evenly, whatever their keys
     deals: bool = False  # rows go by their values and in turns: one sender could send them all

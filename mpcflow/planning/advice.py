@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.compiler.lowering import Operator
 from mpcflow.compiler.program import Program
+from mpcflow.compiler.record import Decision
 from mpcflow.physical.functions import TypeLearned
 from mpcflow.physical.nodes import upstream
-from mpcflow.planning.drafts import Draft, Planner, loads_by_round
+from mpcflow.planning.draft import Draft, loads_by_round
+from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.totals import peak
 from mpcflow.report.wording import count
@@ -29,13 +30,13 @@ def second_look(draft: Draft, mode: str) -> str:
 
 def advise(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
     """For each strategy that the user chose and that overloads a server, a better one, if any."""
+    if mode in ("metadata", "choose"):
+        return
     if (instead := planner.mode_for(draft.p, mode)) != mode:
         yield (
             f"At p={draft.p}, one server's part of the input is too large to read on a worker, so "
             f'this plan is predicted as with predict="{instead}". Raise p.'
         )
-    if mode == "metadata":
-        return
     for operator in draft.stateful.record.operators:
         if operator.forced and operator.others and _looks_overloaded(draft, operator):
             try:
@@ -44,12 +45,12 @@ def advise(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
                 continue
 
 
-def _data_load(program: Program, forecast: Forecast, operator: Operator) -> int | None:
+def _data_load(program: Program, forecast: Forecast, operator: Decision) -> int | None:
     own = [s for s in program.outline.stages if s.step in operator.stages and not s.control]
     return peak(loads_by_round(program, forecast, own))
 
 
-def _looks_overloaded(draft: Draft, operator: Operator) -> bool:
+def _looks_overloaded(draft: Draft, operator: Decision) -> bool:
     load = _data_load(draft.program, draft.forecast, operator)
     inputs = sum(draft.forecast.step_rows.get(step, 0) for step in operator.inputs)
     if load is None or load < _TRIFLE:
@@ -59,10 +60,10 @@ def _looks_overloaded(draft: Draft, operator: Operator) -> bool:
     return lopsided or load > _OVERLOADED * inputs / draft.p
 
 
-def _better(planner: Planner, draft: Draft, operator: Operator, mode: str) -> Iterator[str]:
+def _better(planner: Planner, draft: Draft, operator: Decision, mode: str) -> Iterator[str]:
     def loads(strategy: str) -> tuple[int, int] | None:
         """The operator's own L and its largest output. What follows it is not predicted."""
-        _, program = planner.compile(draft.p, mode, planner.repicked(draft, operator, strategy))
+        program = planner.lower(draft.p, mode, draft.repicked(operator, strategy))
         own = program.record.operator(operator.step, strategy)
         if own is None:
             return None

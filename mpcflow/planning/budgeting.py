@@ -10,10 +10,12 @@ import numpy as np
 
 from mpcflow.base.budget import Budget
 from mpcflow.base.errors import MpcflowError
+from mpcflow.compiler.record import Picks
 from mpcflow.logical.schemas import traits_of
-from mpcflow.physical.nodes import upstream
+from mpcflow.physical.nodes import Map, upstream
 from mpcflow.planning.advice import second_look
-from mpcflow.planning.drafts import Draft, Picks, Planner
+from mpcflow.planning.draft import Draft
+from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import HeavyKey, Load
 from mpcflow.predict.totals import amounts, summed
 from mpcflow.report.wording import key_text, safe, size
@@ -67,7 +69,10 @@ def run_refusal(planner: Planner, draft: Draft, budget: Budget, found: Overloade
         before = upstream(
             stage for stage in draft.program.outline.stages if stage.name in over.stages
         )
-        planner.spared = draft.program.record.schemas.keys() - {node.step for node in before}
+        functions = [
+            n for n in upstream([draft.optimized]) if isinstance(n, Map) and not n.kernel.builtin
+        ]
+        planner.spared = {node.step for node in functions} - {node.step for node in before}
     return refusal(
         planner, planner.draft(draft.p, mode, draft.program.record.picks), budget, mode, over
     )
@@ -208,7 +213,7 @@ def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iter
     for operator in draft.stateful.record.operators:
         for strategy in operator.others if operator.forced else ():
             planner.forget()
-            picks = planner.repicked(draft, operator, strategy)
+            picks = draft.repicked(operator, strategy)
             try:
                 other: Draft | None = planner.draft(draft.p, mode, picks)
             except MpcflowError:  # an alternative that fails must not hide the refusal

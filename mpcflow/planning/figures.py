@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mpcflow.compiler.lowering import Operator
 from mpcflow.compiler.program import Program
+from mpcflow.compiler.record import Decision
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, upstream
 from mpcflow.predict.forecast import Forecast, Load
 from mpcflow.predict.totals import amounts, peak, totals, weakest
@@ -97,6 +97,7 @@ def _round(index: int, each: _Round, names: Mapping[int, str]) -> Json:
                 "name": stage.name,
                 "router": repr(stage.router),
                 "control": stage.control,
+                "code": stage.line,
                 **_entry(_feeders([stage.data, *stage.sides], names), load, got),
             }
             for stage, load, got in stages
@@ -182,7 +183,10 @@ def _source(source: Source, names: Mapping[int, str], ledger: Ledger | None) -> 
     rows = source.reader.rows
     if rows is None and ledger is not None:
         rows = ledger.step_rows.get(source.step)
-    return {"name": names[source.step], "rows": rows}
+    skipped = source.reader.skipped(source.conditions)
+    return {"name": names[source.step], "rows": rows} | (
+        {"skipped_rows": skipped} if skipped else {}
+    )
 
 
 def _left_out(source: Source, sources: Sequence[Source], ledger: Ledger | None) -> Json:
@@ -198,19 +202,23 @@ def _left_out(source: Source, sources: Sequence[Source], ledger: Ledger | None) 
 def _input(
     program: Program, forecast: Forecast, ledger: Ledger | None, sources: Sequence[Json]
 ) -> Json:
-    """IN. A run counts what it read; rows that a reader skipped count at the same width."""
-    if ledger is None or ledger.result is None:
-        counts = {"rows": forecast.input_rows, "bytes": forecast.input_bytes}
-        return {unit: None if n is None else int(n) for unit, n in counts.items()}
-    size = 0
-    for source, entry in zip(program.sources, sources, strict=True):
-        read = sum(ledger.column_bytes.get(source.step, {}).values())
-        size += read * (entry["rows"] or 0) // max(1, ledger.step_rows.get(source.step, 0))
-    return {"rows": sum(entry["rows"] or 0 for entry in sources), "bytes": size}
+    """IN: the sources' rows, but for those that their readers skip. A run counts what it read."""
+    skipped = [entry.get("skipped_rows", 0) for entry in sources]
+    if ledger is not None and ledger.result is not None:
+        size = sum(sum(ledger.column_bytes.get(each.step, {}).values()) for each in program.sources)
+        return {"rows": sum(entry["rows"] or 0 for entry in sources) - sum(skipped), "bytes": size}
+    rows, size = forecast.input_rows, forecast.input_bytes
+    if rows is None:
+        return {"rows": None, "bytes": None if size is None else int(size)}
+    read = int(rows) - sum(skipped)
+    return {
+        "rows": read,
+        "bytes": None if size is None else int(size * read / rows if rows else size),
+    }
 
 
 def _operator(
-    operator: Operator, p: int, rounds: Sequence[_Round], forecast: Forecast, ledger: Ledger | None
+    operator: Decision, p: int, rounds: Sequence[_Round], forecast: Forecast, ledger: Ledger | None
 ) -> Json:
     own = [[entry for entry in each if entry[0].step in operator.stages] for _, each in rounds]
     stages = [stage for each in own for stage, _, _ in each]

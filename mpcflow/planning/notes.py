@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mpcflow.compiler.program import Program
 from mpcflow.physical.behaviour import Groups, Opaque
 from mpcflow.physical.nodes import Map, Shuffle, upstream
-from mpcflow.planning.drafts import Draft
+from mpcflow.planning.draft import Draft
 from mpcflow.planning.figures import Json
 from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import count, counted, key_text
@@ -69,6 +69,11 @@ def _may_combine(stage: Shuffle) -> bool:
 def figure_notes(figures: Json) -> Iterator[str]:
     """What the sources left out, and why C is below IN, if it is."""
     for source in figures["sources"]:
+        if skipped := source.get("skipped_rows"):
+            yield (
+                f"A filter skips {count(skipped)} of the {counted(source['rows'], 'row')} of "
+                f"{source['name']}, by partitions and statistics. They are not part of IN."
+            )
         if counts := source.get("left_out"):
             lines = ", ".join(counted(n, _LEFT_OUT[kind]) for kind, n in counts.items())
             hint = " keep_empty_rows=True keeps empty rows." if "empty_rows" in counts else ""

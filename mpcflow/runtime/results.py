@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.compute.sizes import fixed_width
 from mpcflow.compute.tables import concat, project, take
-from mpcflow.physical.kernel import UNPARTITIONED, Partitioning
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.reader import Conditions, Reader, Sample, Scan, run_starts
 from mpcflow.runtime.deployment import Deployment, Held
 from mpcflow.runtime.exchange.blocks import Tables
@@ -46,7 +46,7 @@ class Result(Reader):
     held: Held
     schema: pa.Schema
     measured: Counts
-    known: Partitioning
+    known: Properties
     name = "run.flow"
 
     def __post_init__(self) -> None:
@@ -57,10 +57,9 @@ class Result(Reader):
     def counts(self, p: int) -> np.ndarray | None:
         return self.measured.rows if p == self.deployment.p else super().counts(p)
 
-    def partitioning(self, p: int, seed: int) -> Partitioning:
-        return (
-            self.known if (p, seed) == (self.deployment.p, self.deployment.seed) else UNPARTITIONED
-        )
+    def properties(self, p: int, seed: int) -> Properties:
+        in_place = (p, seed) == (self.deployment.p, self.deployment.seed)
+        return self.known if in_place else Properties()
 
     def column_bytes(self, column: str) -> float:
         widths = {field.name: fixed_width(field.type) for field in self.schema}

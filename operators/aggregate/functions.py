@@ -16,10 +16,6 @@ from mpcflow.operators import sums
 from mpcflow.operators.aggregate import states
 from mpcflow.operators.aggregate.states import Column, State
 
-FUNCTIONS = (
-    *("count", "sum", "mean", "min", "max", "var", "std"),
-    *("first", "last", "count_distinct", "list"),
-)
 _PICKS: dict[str, Callable[..., State]] = {
     "min": states.Min,
     "max": states.Max,

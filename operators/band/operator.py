@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from datetime import timedelta
 from decimal import Decimal
-from functools import partial
-from typing import TYPE_CHECKING
 
+from mpcflow.logical import nodes
 from mpcflow.logical.join_terms import LEFT, RIGHT
-from mpcflow.logical.lowering import Algorithm, Setting, expand
+from mpcflow.logical.lowering import Algorithm, Context
+from mpcflow.logical.relation import R, Relation, apply, lowers
 from mpcflow.operators.band.keys import Band, check_arguments
 from mpcflow.operators.band.local import LocalBandJoin
 from mpcflow.operators.band.strips import Strips, position_sampler, strips_kernel
 from mpcflow.operators.join.operator import OUTPUT_OPTIMAL
 from mpcflow.physical.routers import Broadcast, Gather
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
+
+@nodes.node
+class BandJoin(nodes.Operator):
+    name = "band_join"
+    on: tuple[str, str]
+    within: float | Decimal | timedelta
 
 
 def band_join(
-    left: Flow, right: Flow, *, left_on: str, right_on: str, within: float | Decimal | timedelta
-) -> Flow:
+    left: R, right: Relation, *, left_on: str, right_on: str, within: float | Decimal | timedelta
+) -> R:
     """Pair the rows for which |`left_on` - `right_on`| ≤ `within`.
 
     Keys are numbers, or dates, times, timestamps or durations with a `timedelta` (for dates,
@@ -32,17 +36,12 @@ def band_join(
     input and output. One data round follows, with L about IN/p + √(OUT/p).
     """
     check_arguments(left_on, right_on, within)
-    return expand("band_join", partial(_build, (left_on, right_on), within), left, right)
+    return apply(BandJoin, left, right, on=(left_on, right_on), within=within)
 
 
-def _build(
-    on: tuple[str, str],
-    within: float | Decimal | timedelta,
-    setting: Setting,
-    left: Flow,
-    right: Flow,
-) -> Algorithm:
-    band = Band.of(on, within, left.schema, right.schema)
+@lowers(BandJoin)
+def _band_join(node: BandJoin, context: Context, left: Relation, right: Relation) -> Algorithm:
+    band = Band.of(node.on, node.within, left.schema, right.schema)
     samples = left.map_partitions(position_sampler(band, LEFT))
     samples = samples.union(right.map_partitions(position_sampler(band, RIGHT)))
     samples = samples.shuffle(Gather(), name="band_join.sample", control=True)

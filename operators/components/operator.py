@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING
-
 import pyarrow as pa
 
 from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, column_names
 from mpcflow.compute.key_types import require_keys
 from mpcflow.expr.builder import col
-from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Bound, Context
+from mpcflow.logical.relation import R, Relation, apply, lowers
 from mpcflow.operators.components.local import Steps
 from mpcflow.physical.routers import Gather, To
-
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
 # About log2(V) are needed.
 _MAX_TURNS = 1000
 
 
-def connected_components(edges: Flow, *, src: str = "src", dst: str = "dst") -> Flow:
+@nodes.node
+class Components(nodes.Operator):
+    name = "connected_components"
+    src: str
+    dst: str
+
+
+def connected_components(edges: R, *, src: str = "src", dst: str = "dst") -> R:
     """A row for each `vertex` of the graph, with its `component`: the smallest vertex in it.
 
     An edge has no direction. Vertices are of any type that can be sorted. A null is no vertex, so
@@ -30,21 +33,22 @@ def connected_components(edges: Flow, *, src: str = "src", dst: str = "dst") -> 
     """
     for name in (src, dst):
         column_names([name], "connected_components")
-    return expand("connected_components", partial(_build, src, dst), edges)
+    return apply(Components, edges, src=src, dst=dst)
 
 
-def _build(src: str, dst: str, setting: Setting, edges: Flow) -> Algorithm:
+@lowers(Components)
+def _components(node: Components, context: Context, edges: Relation) -> Algorithm:
     """The state is links from a vertex to a smaller one, held by the server that owns the vertex.
 
     A server links all that it knows to be connected to the smallest of them. It then hands links
     of others' vertices to their owners (hooks), and moves its own to the parent's parent. It sends
     any vertex once, so a hub costs p rows. Two rounds a turn, with L = O((V + E)/p).
     """
-    steps = Steps(src, dst, _vertex_type(edges.schema, src, dst))
+    steps = Steps(node.src, node.dst, _vertex_type(edges.schema, node.src, node.dst))
     links = edges.map_partitions(steps.start).shuffle("vertex", name="vertices")
-    done: dict[Flow, Flow] = {}
+    done: dict[Relation, Relation] = {}
 
-    def turn(state: Flow) -> Flow:
+    def turn(state: Relation) -> Relation:
         new, done[new] = _turn(steps, state)
         return new
 
@@ -53,7 +57,7 @@ def _build(src: str, dst: str, setting: Setting, edges: Flow) -> Algorithm:
     return Algorithm("hook and jump", stars.rename({"parent": "component"}), bound)
 
 
-def _turn(steps: Steps, state: Flow) -> tuple[Flow, Flow]:
+def _turn(steps: Steps, state: Relation) -> tuple[Relation, Relation]:
     """The next state, and whether it is the last. Both are known after two rounds."""
     links = state.map_partitions(steps.contract)
     own, foreign = (links.filter(which).drop("owned") for which in (col("owned"), ~col("owned")))

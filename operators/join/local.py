@@ -17,7 +17,8 @@ from mpcflow.compute.tables import BATCH_ROWS, compact, project, windows
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms, names_from
 from mpcflow.operators.join.index import JoinIndex, Picked, pick
 from mpcflow.physical.behaviour import Behaviour, Pairs
-from mpcflow.physical.kernel import UNPARTITIONED, Kernel, Needs, Part, Partitioning, carried
+from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server, once
 
 
@@ -45,16 +46,16 @@ class LocalJoin(Kernel):
         needs = [{*terms.on[side], *names_from(terms.origins, side)} for side in (LEFT, RIGHT)]
         return LocalJoin(terms, self._broadcast), needs
 
-    def partitioning(self, *inputs: Partitioning) -> Partitioning:
+    def properties(self, *inputs: Properties) -> Properties:
         terms = self._terms
         left, right = (
-            carried(inputs[side], names_from(terms.origins, side)) for side in (LEFT, RIGHT)
+            inputs[side].carried(names_from(terms.origins, side)).hashed for side in (LEFT, RIGHT)
         )
         # An unmatched row has nulls for the other side's columns, wherever it lies.
-        return (
-            (left & right)
-            | (UNPARTITIONED if terms.keeps_unmatched(RIGHT) else left)
-            | (UNPARTITIONED if terms.keeps_unmatched(LEFT) else right)
+        return Properties(
+            hashed=(left & right)
+            | (frozenset() if terms.keeps_unmatched(RIGHT) else left)
+            | (frozenset() if terms.keeps_unmatched(LEFT) else right)
         )
 
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:

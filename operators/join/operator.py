@@ -6,20 +6,17 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from mpcflow.base.errors import require_choice
-from mpcflow.logical.join_terms import LEFT, RIGHT, Request, Terms
-from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Setting, Size, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
+from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context, Size
+from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators.distinct import Choose
 from mpcflow.operators.join.grids import best_grid
 from mpcflow.operators.join.local import LocalJoin
 from mpcflow.operators.join.routers import CrossGrid, SkewGrids
 from mpcflow.operators.join.samples import key_sampler, layout_kernel
 from mpcflow.physical.routers import Broadcast, Gather, Hash
-
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Columns, Flow
 
 _STAGES = ("join.left", "join.right")
 _SIDES = ("left", "right")
@@ -33,14 +30,14 @@ OUTPUT_OPTIMAL = Bound(
 )
 
 
-def hash_join(left: Flow, right: Flow, terms: Terms) -> Algorithm:
+def hash_join(left: Relation, right: Relation, terms: Terms) -> Algorithm:
     """Send equal keys to one server. One round, L = IN/p if no key is heavy."""
     left = left.shuffle(Hash(*terms.on[LEFT]), name="join.left")
     right = right.shuffle(Hash(*terms.on[RIGHT]), name="join.right")
     return Algorithm("hash", left.map_partitions(LocalJoin(terms), right), _HASH_BOUND)
 
 
-def skew_join(left: Flow, right: Flow, terms: Terms) -> Algorithm:
+def skew_join(left: Relation, right: Relation, terms: Terms) -> Algorithm:
     """Give each heavy key a grid of servers, and hash the rest (Hu, Yi and Tao, 2019).
 
     Two control rounds with L = O(√(IN·p)) find the heavy keys. One data round follows, with
@@ -57,7 +54,7 @@ def skew_join(left: Flow, right: Flow, terms: Terms) -> Algorithm:
     return Algorithm("skew", left.map_partitions(LocalJoin(terms), right), OUTPUT_OPTIMAL)
 
 
-def broadcast_join(left: Flow, right: Flow, terms: Terms, small: int) -> Algorithm:
+def broadcast_join(left: Relation, right: Relation, terms: Terms, small: int) -> Algorithm:
     """Copy the `small` side to every server; the other stays. One round, L = the small side."""
     sides, large = [left, right], 1 - small
     sides[small] = sides[small].shuffle(Broadcast(), name=_STAGES[small])
@@ -71,7 +68,7 @@ def broadcast_join(left: Flow, right: Flow, terms: Terms, small: int) -> Algorit
     return Algorithm("broadcast", joined, bound, {"broadcast": _SIDES[small]})
 
 
-def _unmatched(right: Flow, copies: Flow, left: Flow, terms: Terms) -> Flow:
+def _unmatched(right: Relation, copies: Relation, left: Relation, terms: Terms) -> Relation:
     """The right rows whose copies met no left row on any server. This takes a second round."""
     distinct = partial(Choose, terms.on[LEFT], (), False)
     matched = left.map_partitions(LocalJoin(terms.matched_keys(left.schema), RIGHT), copies)
@@ -82,7 +79,7 @@ def _unmatched(right: Flow, copies: Flow, left: Flow, terms: Terms) -> Flow:
     return right.map_partitions(LocalJoin(terms.unmatched_right_rows()), matched)
 
 
-def cross_join(left: Flow, right: Flow, terms: Terms, shape: tuple[int, int]) -> Algorithm:
+def cross_join(left: Relation, right: Relation, terms: Terms, shape: tuple[int, int]) -> Algorithm:
     """Deal left rows to a grid's rows, right rows to its columns. One round, L = 2√(R·S/p)."""
     left = left.shuffle(CrossGrid(shape, LEFT), name="join.left")
     right = right.shuffle(CrossGrid(shape, RIGHT), name="join.right")
@@ -90,32 +87,12 @@ def cross_join(left: Flow, right: Flow, terms: Terms, shape: tuple[int, int]) ->
     return Algorithm("grid", joined, _CROSS_BOUND, {"grid": list(shape)})
 
 
-def join(
-    left: Flow,
-    right: Flow,
-    on: Columns | None = None,
-    *,
-    left_on: Columns | None = None,
-    right_on: Columns | None = None,
-    how: str = "inner",
-    strategy: str = "auto",
-    suffix: str = "_right",
-    validate: str | None = None,
-    nulls_equal: bool = False,
-) -> Flow:
-    """See `Flow.join`."""
-    require_choice(strategy, ("auto", "hash", "broadcast", "skew"), "join: strategy")
-    request = Request.of(on, left_on, right_on, how, suffix, validate, nulls_equal)
-    return expand("join", partial(_build, request, strategy), left, right)
-
-
-def _build(
-    request: Request, strategy: str, setting: Setting, left: Flow, right: Flow
-) -> Alternatives:
-    terms = request.terms(left.schema, right.schema)
-    sizes = setting.size(left), setting.size(right)
+@lowers(nodes.Join)
+def _join(node: nodes.Join, context: Context, left: Relation, right: Relation) -> Alternatives:
+    terms, strategy = node.request.terms(left.schema, right.schema), node.strategy
+    sizes = context.size(left), context.size(right)
     if terms.how == "cross":
-        shape = best_grid(sizes[LEFT].rows, sizes[RIGHT].rows, setting.p)
+        shape = best_grid(sizes[LEFT].rows, sizes[RIGHT].rows, context.p)
         offers = [cross_join(left, right, terms, shape)]
         strategy = "grid" if strategy in ("hash", "skew") else strategy
         reason = "every pair of rows must meet"
@@ -127,8 +104,8 @@ def _build(
     small = _side_to_broadcast(terms, sizes)
     rows, most, other = sizes[small].rows, sizes[small].most, sizes[1 - small].rows
     one_stage = terms.how != "outer" and not terms.unique[1 - small]
-    surely_small = one_stage and _is_small(most, other, setting.p)
-    if surely_small or strategy == "broadcast" or (one_stage and _is_small(rows, other, setting.p)):
+    surely_small = one_stage and _is_small(most, other, context.p)
+    if surely_small or strategy == "broadcast" or (one_stage and _is_small(rows, other, context.p)):
         offers.insert(0, broadcast_join(left, right, terms, small))
     if surely_small:
         default, reason = "broadcast", f"the {_SIDES[small]} side has at most {most:,} rows"

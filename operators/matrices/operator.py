@@ -3,43 +3,47 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.compute.hashing import hash_to_servers
 from mpcflow.expr.builder import col
-from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context
+from mpcflow.logical.relation import R, Relation, apply, lowers
 from mpcflow.operators.matrices.local import BlockProduct, Entries, product_schema
 from mpcflow.operators.multiway.shares import assumed_rows, best_shares
 from mpcflow.physical.routers import Router, Routes, Traits
 from mpcflow.physical.server import Server, seed_of
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
+
+@nodes.node
+class Matmul(nodes.Operator):
+    name = "matmul"
 
 
-def matmul(a: Flow, b: Flow) -> Flow:
+def matmul(a: R, b: Relation) -> R:
     """The matrix product a · b. Each has integer columns `i` and `j`, and a number, `value`.
 
     An entry with no row is zero, and rows with the same `i` and `j` add up. The result has a row
     wherever an entry of `a` meets one of `b`. Its values are float64, or int64 if both matrices
     hold integers: these are exact, and an overflow is an error. So is a null.
     """
-    return expand("matmul", _build, a, b)
+    return apply(Matmul, a, b)
 
 
-def _build(setting: Setting, a: Flow, b: Flow) -> Alternatives:
+@lowers(Matmul)
+def _matmul(node: Matmul, context: Context, a: Relation, b: Relation) -> Alternatives:
     schema = product_schema(a.schema, b.schema)
-    sizes = assumed_rows(setting, (a, b))
+    sizes = assumed_rows(context, (a, b))
     a, b = a.map_partitions(Entries("a", schema)), b.map_partitions(Entries("b", schema))
-    rows, columns = best_shares(((0,), (1,)), sizes, setting.p)
+    rows, columns = best_shares(((0,), (1,)), sizes, context.p)
     algorithms = [_by_blocks(a, b, rows, columns), _by_join(a, b)]
     return Alternatives(algorithms, "blocks", "its load does not depend on the number of products")
 
 
-def _by_blocks(a: Flow, b: Flow, rows: int, columns: int) -> Algorithm:
+def _by_blocks(a: Relation, b: Relation, rows: int, columns: int) -> Algorithm:
     """A server multiplies a band of a's rows by a band of b's columns. One round, L = 2n²/√p."""
     a = a.shuffle(Bands("i", rows, columns), name="matmul.a")
     b = b.shuffle(Bands("j", rows, columns), name="matmul.b")
@@ -48,7 +52,7 @@ def _by_blocks(a: Flow, b: Flow, rows: int, columns: int) -> Algorithm:
     return Algorithm("blocks", a.map_partitions(BlockProduct(), b), bound, details)
 
 
-def _by_join(a: Flow, b: Flow) -> Algorithm:
+def _by_join(a: Relation, b: Relation) -> Algorithm:
     """Join on the inner index, then add up. L = O((IN + products)/p): for sparse matrices."""
     pairs = a.rename({"j": "k"}).join(b.rename({"i": "k", "value": "factor"}), "k")
     products = pairs.with_columns(value=col("value") * col("factor"))

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from mpcflow.compute.tables import fresh_name
 from mpcflow.expr.builder import col
+from mpcflow.logical.relation import Relation
 from mpcflow.operators.multiway.query import Query
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
 
-
-def join_in_turn(query: Query, flows: Sequence[Flow], sizes: Sequence[float]) -> Flow:
+def join_in_turn(query: Query, flows: Sequence[Relation], sizes: Sequence[float]) -> Relation:
     """The natural join, with each column as the first flow that holds it has it."""
     columns = list(dict.fromkeys(name for flow in flows for name in flow.schema.names))
     flows, copies = _with_key_copies(query, flows)
@@ -31,11 +28,11 @@ def join_in_turn(query: Query, flows: Sequence[Flow], sizes: Sequence[float]) ->
     return joined.rename({copy: name for name, copy in copies.items()})
 
 
-def _shared(left: Flow, right: Flow) -> list[str]:
+def _shared(left: Relation, right: Relation) -> list[str]:
     return [name for name in left.schema.names if name in right.schema.names]
 
 
-def _reduced(flows: Sequence[Flow], tree: Sequence[tuple[int, int]]) -> list[Flow]:
+def _reduced(flows: Sequence[Relation], tree: Sequence[tuple[int, int]]) -> list[Relation]:
     """Yannakakis's semi-joins, leaves first, so that no join from the root outgrows the result.
 
     The root's last child needs none: it is joined first, which drops the same rows.
@@ -58,7 +55,9 @@ def _connected_order(query: Query, sizes: Sequence[float]) -> list[int]:
     return order
 
 
-def _with_key_copies(query: Query, flows: Sequence[Flow]) -> tuple[list[Flow], dict[str, str]]:
+def _with_key_copies(
+    query: Query, flows: Sequence[Relation]
+) -> tuple[list[Relation], dict[str, str]]:
     """Carry a key of several types as payload too, so that the order of joins cannot retype it."""
     flows, copies = list(flows), {}
     for variable, names in enumerate(query.variables):

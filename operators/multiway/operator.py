@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, require_choice
 from mpcflow.compute.key_types import require_keys
-from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Setting, expand
+from mpcflow.logical import nodes
+from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context
+from mpcflow.logical.relation import R, Relation, apply, lowers
 from mpcflow.operators.multiway.binary import join_in_turn
 from mpcflow.operators.multiway.layout import HyperCube
 from mpcflow.operators.multiway.local import GenericJoin
@@ -21,11 +21,14 @@ from mpcflow.operators.multiway.shares import assumed_rows, best_shares
 from mpcflow.operators.multiway.skew import layout_kernel, sample_kernel
 from mpcflow.physical.routers import Broadcast, Gather
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
+
+@nodes.node
+class MultiwayJoin(nodes.Operator):
+    name = "multiway_join"
+    strategy: str
 
 
-def multiway_join(flows: Iterable[Flow], *, strategy: str = "auto") -> Flow:
+def multiway_join(flows: Iterable[R], *, strategy: str = "auto") -> R:
     """Join all of `flows` on the column names that they share, as SQL's NATURAL JOIN does.
 
     Duplicates are kept, and a null key matches nothing. Each column appears once, in the place
@@ -38,24 +41,29 @@ def multiway_join(flows: Iterable[Flow], *, strategy: str = "auto") -> Flow:
     inputs = list(flows) if isinstance(flows, Iterable) else []
     if not inputs:
         raise MpcflowError(f"multiway_join: expected a list of at least one flow, not {flows!r}.")
-    return expand("multiway_join", partial(_build, strategy), *inputs)
+    return apply(MultiwayJoin, *inputs, strategy=strategy)
 
 
-def _build(strategy: str, setting: Setting, *flows: Flow) -> Flow | Alternatives:
+@lowers(MultiwayJoin)
+def _multiway_join(
+    node: MultiwayJoin, context: Context, *flows: Relation
+) -> Relation | Alternatives:
     if len(flows) == 1:
         return flows[0]
     query = Query.of([flow.schema.names for flow in flows])
     _check_keys(query, [flow.schema for flow in flows])
-    sizes = assumed_rows(setting, flows)
-    algorithms = [_hypercube(query, flows, sizes, setting.p), _binary(query, flows, sizes)]
-    if strategy != "auto":
-        return Alternatives(algorithms, strategy, forced=True)
+    sizes = assumed_rows(context, flows)
+    algorithms = [_hypercube(query, flows, sizes, context.p), _binary(query, flows, sizes)]
+    if node.strategy != "auto":
+        return Alternatives(algorithms, node.strategy, forced=True)
     if query.join_tree(sizes) is None:
         return Alternatives(algorithms, "hypercube", "the query is cyclic")
     return Alternatives(algorithms, "binary", "the query is acyclic")
 
 
-def _hypercube(query: Query, flows: Sequence[Flow], sizes: tuple[float, ...], p: int) -> Algorithm:
+def _hypercube(
+    query: Query, flows: Sequence[Relation], sizes: tuple[float, ...], p: int
+) -> Algorithm:
     """The servers form a grid with an axis for each variable; each cell joins what it receives.
 
     A row is hashed along its own variables and copied along the rest. Two control rounds give
@@ -83,7 +91,7 @@ def _hypercube(query: Query, flows: Sequence[Flow], sizes: tuple[float, ...], p:
     return Algorithm("hypercube", joined, _one_round_bound(query), details)
 
 
-def _binary(query: Query, flows: Sequence[Flow], sizes: tuple[float, ...]) -> Algorithm:
+def _binary(query: Query, flows: Sequence[Relation], sizes: tuple[float, ...]) -> Algorithm:
     """Up to two joins for each flow. If the query is acyclic, L = O((IN + OUT) / p)."""
     bound = Bound("(IN + OUT)/p", lambda p, inputs, out: (sum(inputs) + out) / p, worst_case=True)
     acyclic = query.join_tree(sizes) is not None

@@ -9,7 +9,7 @@ from statistics import fmean
 
 import numpy as np
 
-from mpcflow.logical.lowering import Handle, Setting
+from mpcflow.logical.lowering import Context, Handle
 
 # For each atom, the axes along which it is split. It is copied along the rest.
 Axes = tuple[tuple[int, ...], ...]
@@ -19,9 +19,9 @@ _BEAM = 1500
 _RELAXATION_STEPS = 12
 
 
-def assumed_rows(setting: Setting, flows: Sequence[Handle]) -> tuple[float, ...]:
+def assumed_rows(context: Context, flows: Sequence[Handle]) -> tuple[float, ...]:
     """Each flow's rows. One that nothing is known of is taken to be like the others."""
-    sizes = [setting.size(flow) for flow in flows]
+    sizes = [context.size(flow) for flow in flows]
     rows = [size.most if size.rows is None else size.rows for size in sizes]
     usual = fmean([count for count in rows if count is not None] or [1e9])
     return tuple(float(usual if count is None else count) for count in rows)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mpcflow as mf
 from mpcflow.compute.tables import BATCH_ROWS
-from mpcflow.logical.lowering import Setting, node_of
+from mpcflow.logical.lowering import Context, lower, node_of
 from mpcflow.physical.kernel import Part
 from mpcflow.physical.server import Server
 from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models, stages
@@ -283,7 +283,7 @@ def test_unused_columns_are_not_sent():
 def test_a_large_result_streams_in_bounded_batches():
     left, right = numbered("x", k=[0] * 3000 + [1]), numbered("y", k=[0] * 1000)
     flow = join(left, right, "k", how="left", strategy="hash")
-    kernel = node_of(node_of(flow).offers(Setting(1)).named("hash").flow).kernel
+    kernel = node_of(lower(node_of(flow), Context(1)).named("hash").flow).kernel
     parts = (Part(side.schema, [side]) for side in (left, right))
     sizes, total = [], 0
     for batch in kernel.run(Server(0, 1), *parts):

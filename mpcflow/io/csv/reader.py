@@ -45,7 +45,7 @@ def csv_reader(path: Any, options: CsvOptions, storage_options: StorageOptions) 
     decode = partial(_decode, {name: reading for name, (reading, _) in settled.items()})
     table = pa.table({name: values for name, (_, values) in settled.items()})
     typed = [table[start:stop] for start, stop in pairwise(rows.starts)]
-    return TextReader(surveyed, table.schema, decode, typed, listing)
+    return TextReader(surveyed, table.schema, decode, typed, listing, options)
 
 
 def _syntaxes(

@@ -49,6 +49,18 @@ class ParquetFiles(Reader):
         self.rows = int(self._starts[-1])
         self._passing: tuple[Conditions, Mapping[int, Collection[int]]] | None = None
 
+    @property
+    def identity(self) -> object:
+        return self._members, self.schema.serialize().hex(), sorted(self._declared)
+
+    def skipped(self, conditions: Conditions) -> int:
+        if not conditions:
+            return 0
+        passing = self._passing_groups(conditions)
+        footers = self._footers_of([self._members[i] for i in passing])
+        sizes = (np.diff(f.starts)[list(g)] for f, g in zip(footers, passing.values(), strict=True))
+        return self.rows - int(sum(each.sum() for each in sizes))
+
     def column_bytes(self, column: str) -> float:
         width = fixed_width(self.schema.field(column).type)
         if width is not None:

@@ -95,7 +95,10 @@ class _Share:
 
 
 class TextReader(Reader):
-    """Text files as one table. `tables` are the rows of the survey's blocks, under `schema`."""
+    """Text files as one table. `tables` are the rows of the survey's blocks, under `schema`.
+
+    `options` are all that the user said of how to read them.
+    """
 
     def __init__(
         self,
@@ -104,6 +107,7 @@ class TextReader(Reader):
         decode: Decode,
         tables: list[pa.Table],
         listing: Listing,
+        options: object,
     ) -> None:
         files = [syntax.text.file for syntax in survey.syntaxes]
         self.name, self._decode, self._stored = source_name(files), decode, schema.names
@@ -112,7 +116,7 @@ class TextReader(Reader):
         for name, value in constants[0].items():
             if types.get(name, pa.null()) == pa.null():
                 types[name] = value.type
-        self.schema, self._listing = pa.schema(types), listing
+        self.schema, self._listing, self._options = pa.schema(types), listing, options
         self.notes = [*listing.notes, *notes_of([syntax.text for syntax in survey.syntaxes])]
         *bases, self._bytes = np.cumsum([0] + [s.text.size for s in survey.syntaxes]).tolist()
         self._members = list(map(_Member, survey.syntaxes, constants, bases))
@@ -132,6 +136,10 @@ class TextReader(Reader):
         self.rows = self._seen.num_rows if survey.complete else None
         left_out = sum((block.left_out for block in survey.blocks), Counter[str]())
         self.left_out = left_out if survey.complete else None
+
+    @property
+    def identity(self) -> object:
+        return self._listing.files, self._options
 
     def require_unchanged(self) -> None:
         self._listing.require_unchanged()

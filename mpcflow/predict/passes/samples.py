@@ -48,7 +48,7 @@ class Samples:
         rows = max(1, len(positions))
         ranks = (np.arange(len(positions)) + 0.5) / rows
         # Rows from a few stretches stand for all servers', unless their keys tie them to one.
-        placed = positions if reader.partitioning(p, step.seed) else ranks
+        placed = positions if reader.properties(p, step.seed).hashed else ranks
         rate = min(1.0, rows / max(counts.sum(), 1))
         return replace(
             of_rows(table, dealt(placed, counts), p, Grade.ESTIMATE),

@@ -3,48 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from toolz import partition_all
 
-from mpcflow.base.errors import MpcflowError, column_names
-from mpcflow.compute.key_types import require_keys
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.grouping.keys import factorize
 from mpcflow.compute.ordering.order import Order, sort_indices
 from mpcflow.compute.tables import concat, fresh_name, take
-from mpcflow.logical.lowering import Algorithm, Bound, Setting, expand
-from mpcflow.operators.combining import Grouping, HashGroups
 from mpcflow.physical.functions import Function
 from mpcflow.physical.kernel import Part
 from mpcflow.physical.server import Server
 
-if TYPE_CHECKING:
-    from mpcflow.api.flow import Flow
-
-_BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
 _RESULTS_IN_A_BATCH = 1024
-
-
-def map_groups(
-    flow: Flow,
-    keys: tuple[str, ...],
-    fn: Callable[..., Any],
-    *,
-    order_by: object,
-    format: str,
-    schema: pa.Schema | Mapping[str, Any] | str | None,
-) -> Flow:
-    """Call `fn` on each group's rows. One round; L = O(IN/p + the largest group)."""
-    by = () if order_by is None else column_names(order_by, "map_groups: order_by")
-    together = expand("map_groups", partial(_build, keys, by), flow)
-    return together.map_partitions(EachGroup(keys, by, fn, format, schema))
-
-
-def _build(keys: tuple[str, ...], by: tuple[str, ...], setting: Setting, flow: Flow) -> Algorithm:
-    require_keys(flow.schema, [*keys, *by], "map_groups")
-    return Algorithm("hash", flow.shuffle(HashGroups(*keys), name="group_by"), _BOUND)
 
 
 class EachGroup(Function):
@@ -62,13 +35,17 @@ class EachGroup(Function):
         self._keys = keys
         self._by = by
 
+    @property
+    def identity(self) -> object:
+        return super().identity, self._keys, self._by
+
     def calls(self, *parts: Part) -> Iterator[list[pa.Table]]:
         table = parts[0].table()
         if not table.num_rows:
             if self.schema(table.schema) is None:  # a trial has to call the function
                 yield [table]
             return
-        codes = Grouping.of(table, self._keys).codes
+        codes = factorize(table.select(self._keys))[0]
         group = fresh_name("group", table.schema)
         order = Order.by(group, *self._by)
         table = take(table, sort_indices(table.append_column(group, pa.array(codes)), order))

@@ -1,0 +1,99 @@
+"""Binding a flow to a `p`: deferred flows are built, functions typed, and all nodes numbered."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from mpcflow.base.limits import require_few_steps
+from mpcflow.logical.deferred import Deferred, check_turn
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.functions import Function
+from mpcflow.physical.nodes import Loop, Map, Node, Source, derived_step, upstream
+
+# A generator that yields the sub-tasks that it waits for, so that depth needs no call stack.
+_Task = Generator["_Task", Any, Any]
+
+
+def bind(root: Node, p: int, learned: Mapping[int, pa.Schema]) -> Node:
+    """The flow as written, for `p` servers. `learned` has the schemas that runs have shown.
+
+    A node's number, its `step`, comes from its place in the flow as written. It seeds the node's
+    random numbers, so no rewrite changes what they are.
+    """
+    return _Binder(p, learned, None).bound(root, _steps(0, ""))
+
+
+def bind_algorithm(root: Node, p: int, operator: Node, strategy: str) -> Node:
+    """One algorithm of a bound operator. Its nodes have numbers that no other's shift."""
+    return _Binder(p, {}, operator).bound(root, _steps(operator.step, strategy))
+
+
+def sources_of(root: Node, p: int) -> list[Source]:
+    """The sources of a flow, also those that only a deferred flow knows of."""
+    visited = itertools.count()
+
+    def inputs(node: Node) -> Sequence[Node]:
+        require_few_steps(next(visited))
+        return [_expanded(node, p)] if isinstance(node, Deferred) else node.inputs
+
+    return [node for node in upstream([root], inputs) if isinstance(node, Source)]
+
+
+def _expanded(node: Deferred, p: int) -> Node:
+    return node.expanded(p, *map(schema_of, node.inputs))
+
+
+def _steps(owner: int, strategy: str) -> Iterator[int]:
+    return (derived_step(owner, strategy, number) for number in itertools.count())
+
+
+class _Binder:
+    def __init__(self, p: int, learned: Mapping[int, pa.Schema], operator: Node | None) -> None:
+        self._p, self._learned, self._operator = p, learned, operator
+        self._bound: dict[Node, Node] = {}
+
+    def bound(self, root: Node, steps: Iterator[int]) -> Node:
+        stack, value = [self._node(root, steps)], None
+        while stack:
+            try:
+                stack.append(stack[-1].send(value))
+                value = None
+            except StopIteration as finished:
+                stack.pop()
+                value = finished.value
+            require_few_steps(max(len(self._bound), len(stack)))
+        return self._bound.get(root, root)
+
+    def _node(self, node: Node, steps: Iterator[int]) -> _Task:
+        if node.step or node in self._bound:
+            return self._bound.get(node, node)
+        inputs = []
+        for parent in node.inputs:
+            inputs.append((yield self._node(parent, steps)))
+        line = (self._operator or node).line
+        new = replace(node, inputs=tuple(inputs), step=next(steps), line=line)
+        if not inputs:
+            new.memo.update(node.memo)
+        if isinstance(new, Deferred):
+            new = yield self._node(_expanded(new, self._p), _steps(new.step, ""))
+        elif isinstance(new, Loop):
+            new = replace(new, state=(yield self._node(new.state, steps)))
+            check_turn(new.state.schema, *map(schema_of, new.inputs[1:]))
+        elif isinstance(new, Map) and isinstance(new.kernel, Function):
+            new = self._typed(new, new.kernel)
+        schema_of(new)
+        self._bound[node] = new
+        return new
+
+    def _typed(self, node: Map, function: Function) -> Map:
+        """A user's function, held to one schema, so that no rewrite needs another trial."""
+        if node.step in self._learned:
+            return replace(node, kernel=function.with_schema(self._learned[node.step]))
+        typed = replace(node, kernel=function.with_schema(schema_of(node)))
+        typed.memo.update(node.memo)
+        return typed

@@ -1,0 +1,160 @@
+"""The planner: bind, optimize, lower and predict. It alone goes back, when the data says so."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compiler.lowering import Lowering
+from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
+from mpcflow.compiler.record import Picks
+from mpcflow.logical.binding import bind
+from mpcflow.logical.lowering import Size
+from mpcflow.optimizer.optimize import optimize
+from mpcflow.physical.functions import TypeLearned
+from mpcflow.physical.nodes import Node, upstream
+from mpcflow.planning.draft import Draft
+from mpcflow.predict.analyzer import Analyzer
+from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.predict.passes.footprint import TooLargeToRead
+from mpcflow.predict.passes.scan import Scanner
+from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.task.failures import step_of
+
+_READS_LESS = {"scan": "sample", "sample": "metadata", "choose": "metadata"}
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked of every draft."""
+
+    stateless: bool
+    optimize: bool
+    seed: int
+
+
+class Planner:
+    """Makes drafts of one flow. It remembers the types that the flow's functions have shown."""
+
+    def __init__(self, root: Node, options: Options, executor: Executor) -> None:
+        self.root, self.options, self.executor = root, options, executor
+        self.spared: Collection[int] = ()  # steps of functions that predicting must not call
+        self._learned: dict[int, pa.Schema] = {}
+        self._logical: dict[int, tuple[Node, Node]] = {}
+        self._analyzers: dict[tuple[int, str], Analyzer] = {}
+        self._too_large: set[tuple[int, str]] = set()
+        self._rows_read = 0
+
+    def draft(self, p: int, mode: str, picks: Picks | None = None) -> Draft:
+        """It starts again if a column shows its type, or the workers cannot read so much."""
+        while True:
+            try:
+                return self._draft(p, mode, picks or {})
+            except TypeLearned as lesson:
+                self.learn(lesson)
+            except TooLargeToRead:
+                self._too_large.add((p, self.mode_for(p, mode)))
+            except MpcflowError as error:
+                if step_of(error) is not None and 'stage "' not in str(error).partition(":")[0]:
+                    outline = self.lower(p, "metadata", picks or {}).outline
+                    error.args = (f"{_destination(outline, step_of(error))}, {error}",)
+                raise
+
+    def _draft(self, p: int, mode: str, picks: Picks) -> Draft:
+        """Samples choose the strategies. If the scan's counts tell more, they choose once again."""
+        stateful = self.lower(p, mode, picks)
+        draft = self._predicted(p, mode, stateful)
+        if not self.analyzer(p, mode).is_contradicted():
+            return draft
+        again = self.lower(p, mode, picks)
+        if again.record.decisions == stateful.record.decisions:
+            record = stateful.record.with_reasons_of(again.record)
+            program, stateful = (replace(each, record=record) for each in (draft.program, stateful))
+            return replace(draft, program=program, stateful=stateful)
+        if again.record.sizes != stateful.record.sizes:
+            self.analyzer(p, mode).forget_stages()
+        return self._predicted(p, mode, again)
+
+    def logical(self, p: int) -> tuple[Node, Node]:
+        """The logical plan as written, and as it is lowered."""
+        if p not in self._logical:
+            written = bind(self.root, p, self._learned)
+            self._logical[p] = written, optimize(written) if self.options.optimize else written
+        return self._logical[p]
+
+    def lower(
+        self, p: int, mode: str, picks: Picks, sizes: Mapping[bytes, Size] | None = None
+    ) -> Program:
+        """The stateful program. Nodes whose `sizes` are given are not measured again."""
+        lowering = Lowering(p, self.options.seed, self.analyzer(p, mode), picks, sizes)
+        return compile_flow(self.logical(p)[1], lowering)
+
+    def in_model(self, stateful: Program) -> Program:
+        """The program to run."""
+        return without_state(stateful) if self.options.stateless else stateful
+
+    def _predicted(self, p: int, mode: str, stateful: Program) -> Draft:
+        program = self.in_model(stateful)
+        return Draft(
+            p, *self.logical(p), program, stateful, self._predict(program.outline, p, mode)
+        )
+
+    def _predict(self, outline: Outline, p: int, mode: str) -> Forecast:
+        behind: set[Node] = set()
+        for node in upstream([*outline.stages, outline.root]) if self.spared else ():
+            if node.step in self.spared or not behind.isdisjoint(node.inputs):
+                behind.add(node)
+        stages = [stage for stage in outline.stages if stage not in behind]
+        if outline.root not in behind:
+            return self.analyzer(p, mode).predict(outline.root, stages)
+        forecast = self.analyzer(p, mode).predict(stages[-1], stages)
+        unknown = {stage.name: Load() for stage in outline.stages}
+        return replace(forecast, stages={**unknown, **forecast.stages}, output=Load())
+
+    @property
+    def rows_read(self) -> int:
+        return self._rows_read + sum(each.rows_read for each in self._analyzers.values())
+
+    def on(self, executor: Executor) -> Planner:
+        """A new planner of the same flow, for another executor."""
+        planner = Planner(self.root, self.options, executor)
+        planner._learned = dict(self._learned)
+        return planner
+
+    def mode_for(self, p: int, mode: str) -> str:
+        """`mode`, or one that reads less if the workers had no room for it at this `p`."""
+        while (p, mode) in self._too_large:
+            mode = _READS_LESS[mode]
+        return mode
+
+    def analyzer(self, p: int, mode: str) -> Analyzer:
+        """The analyzer for `p`, which keeps what it has read until `forget` is called."""
+        mode = self.mode_for(p, mode)
+        if (p, mode) not in self._analyzers:
+            scanner = Scanner(self.executor, p, self.options.seed)
+            self._analyzers[p, mode] = Analyzer(scanner, mode)
+        return self._analyzers[p, mode]
+
+    def forget(self) -> None:
+        """Let go of the samples that predicting has kept, here and on the cluster."""
+        self._rows_read = self.rows_read
+        self._analyzers.clear()
+
+    def learn(self, lesson: TypeLearned) -> None:
+        """Take note of a column's type. What was made without it no longer holds."""
+        self._learned[lesson.step] = lesson.schema
+        self._logical.clear()
+        self.forget()
+
+
+def _destination(outline: Outline, step: int | None) -> str:
+    """The first stage that the rows of `step` go into."""
+    for stage in outline.stages:
+        if any(node.step == step for node in upstream([stage])):
+            return f'stage "{stage.name}"'
+    return (
+        f'the result, after stage "{outline.stages[-1].name}"' if outline.stages else "the result"
+    )
