@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mpcflow.base.errors import MpcflowError
+from mpcflow.base.overload import is_overload
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.record import Decision
 from mpcflow.physical.functions import TypeLearned
@@ -15,7 +16,6 @@ from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.totals import peak
 from mpcflow.report.wording import count
 
-_OVERLOADED = 1.5  # times an even share
 _WORTH_SAYING = 1.25  # times less load
 _TRIFLE = 100  # rows
 # An input larger than this is not scanned again just for advice.
@@ -56,8 +56,8 @@ def _looks_overloaded(draft: Draft, operator: Decision) -> bool:
     if load is None or load < _TRIFLE:
         return False
     result = draft.forecast.output.rows
-    lopsided = result is not None and result.max() > _OVERLOADED * result.mean() + load
-    return lopsided or load > _OVERLOADED * inputs / draft.p
+    lopsided = result is not None and is_overload(result.max() - load, result.mean())
+    return lopsided or is_overload(load, inputs / draft.p)
 
 
 def _better(planner: Planner, draft: Draft, operator: Decision, mode: str) -> Iterator[str]:

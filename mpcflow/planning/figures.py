@@ -205,8 +205,8 @@ def _input(
     """IN: the sources' rows, but for those that their readers skip. A run counts what it read."""
     skipped = [entry.get("skipped_rows", 0) for entry in sources]
     if ledger is not None and ledger.result is not None:
-        size = sum(sum(ledger.column_bytes.get(each.step, {}).values()) for each in program.sources)
-        return {"rows": sum(entry["rows"] or 0 for entry in sources) - sum(skipped), "bytes": size}
+        got = sum(sum(ledger.column_bytes.get(each.step, {}).values()) for each in program.sources)
+        return {"rows": sum(entry["rows"] or 0 for entry in sources) - sum(skipped), "bytes": got}
     rows, size = forecast.input_rows, forecast.input_bytes
     if rows is None:
         return {"rows": None, "bytes": None if size is None else int(size)}

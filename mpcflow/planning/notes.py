@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from mpcflow.base.overload import is_overload
 from mpcflow.compiler.program import Program
 from mpcflow.physical.behaviour import Groups, Opaque
 from mpcflow.physical.nodes import Map, Shuffle, upstream
@@ -12,7 +13,6 @@ from mpcflow.planning.figures import Json
 from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import count, counted, key_text
 
-_OVERLOADED = 2  # times the mean
 _LEFT_OUT = {
     "bad_lines": "bad line",
     "comments": "comment line",
@@ -53,8 +53,8 @@ def _key_notes(stage: Shuffle, load: Load, p: int) -> Iterator[str]:
     placed = [heavy for heavy in load.heavy_keys if heavy.server is not None]
     top = max(placed, key=lambda heavy: heavy.rows, default=None)
     # Behind a combiner a key has a row from each server, and a smaller p does bring that down.
-    least = max(p if _may_combine(stage) else 1, _OVERLOADED * load.rows.mean())
-    if top is not None and top.rows > least:
+    least = p if _may_combine(stage) else 1
+    if top is not None and top.rows > least and is_overload(top.rows, load.rows.mean()):
         yield (
             f'In stage "{stage.name}", no p brings L below the {counted(top.rows, "row")} of '
             f"{key_text(load.key_columns, top.key)}: they all go to one server."

@@ -19,7 +19,7 @@ from mpcflow.physical.routers import Broadcast, Gather
 @nodes.node
 class BandJoin(nodes.Operator):
     name = "band_join"
-    on: tuple[str, str]
+    keys: tuple[str, str]
     within: float | Decimal | timedelta
 
 
@@ -36,12 +36,12 @@ def band_join(
     input and output. One data round follows, with L about IN/p + √(OUT/p).
     """
     check_arguments(left_on, right_on, within)
-    return apply(BandJoin, left, right, on=(left_on, right_on), within=within)
+    return apply(BandJoin, left, right, keys=(left_on, right_on), within=within)
 
 
 @lowers(BandJoin)
 def _band_join(node: BandJoin, context: Context, left: Relation, right: Relation) -> Algorithm:
-    band = Band.of(node.on, node.within, left.schema, right.schema)
+    band = Band.of(node.keys, node.within, left.schema, right.schema)
     samples = left.map_partitions(position_sampler(band, LEFT))
     samples = samples.union(right.map_partitions(position_sampler(band, RIGHT)))
     samples = samples.shuffle(Gather(), name="band_join.sample", control=True)
