@@ -34,7 +34,7 @@ def test_a_stateless_round_is_handed_nothing_but_its_inbox(monkeypatch):
                     isinstance(origin.goal, Shuffle) and not origin.holds
                 )
                 ages.append(step.after_round - arrived)
-            ages += [step.after_round for feed in step.feeds if isinstance(feed, Source)]
+            ages += [step.after_round for feed in step.inputs if isinstance(feed, Source)]
         return max(ages)
 
     assert oldest_read("stateless") == 0
