@@ -42,7 +42,7 @@ from mpcflow.report.sentences import implied_notes
 from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.runtime.deployment import Deployment, Held
-from mpcflow.runtime.executors.executor import executor_for
+from mpcflow.runtime.executors.choice import executor_for
 from mpcflow.runtime.metering.ledger import Ledger
 from mpcflow.runtime.results import Result, payloads
 from mpcflow.runtime.runner import Runner

@@ -26,7 +26,8 @@ from mpcflow.logical.relation import Relation
 from mpcflow.physical.nodes import Source
 from mpcflow.report.views import Report
 from mpcflow.report.wording import size
-from mpcflow.runtime.executors.executor import Threads, is_future
+from mpcflow.runtime.executors.executor import is_future
+from mpcflow.runtime.executors.threads import Threads
 from mpcflow.runtime.metering.meter import Output
 from mpcflow.runtime.results import Result, fetch_parts, payload_of
 

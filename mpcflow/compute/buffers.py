@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import with_wide_index, without_views
-from mpcflow.compute.jit.decorator import compiled
 
 _BYTES = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
 _LARGE = {
@@ -16,9 +15,6 @@ _LARGE = {
     pa.binary(): pa.large_binary(),
     pa.binary_view(): pa.large_binary(),
 }
-_POWERS_OF_TEN = np.array([float(10**exponent) for exponent in range(23)])
-# What `decimal_numbers` finds a decimal to be.
-WHOLE, FLOAT, LONG = 0, 1, 2
 
 
 def read_only(values: np.ndarray) -> np.ndarray:
@@ -117,98 +113,8 @@ def stored_bytes(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return read_only(ends), read_only(np.frombuffer(buffers[-1] or b"", np.uint8))
 
 
-def decimal_numbers(array: pa.Array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Decimals as `(kinds, words, nearest)`, whatever their precision and scale.
-
-    A WHOLE one fits 64 bits, and its word is that integer. A FLOAT is exactly the float
-    `nearest`, or has at most 15 digits, so that this stands for it alone. The word of a LONG one
-    is a digest of its digits. `nearest` is NaN where no float stands for the decimal.
-    """
-    width = array.type.byte_width
-    limbs = np.frombuffer(array.buffers()[1], "<u4", len(array) * width // 4, array.offset * width)
-    limbs = read_only(limbs.reshape(len(array), width // 4))
-    return _decimal_numbers(limbs, array.type.scale, _POWERS_OF_TEN)
-
-
-@compiled
-def _decimal_numbers(
-    limbs: np.ndarray, scale: int, powers: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rows, ten = len(limbs), np.uint64(10)
-    kinds, words = np.full(rows, LONG, np.int8), np.zeros(rows, np.uint64)
-    nearest = np.full(rows, np.nan)
-    digits = np.zeros(max(2, limbs.shape[1]), np.int64)
-    for row in range(rows):
-        negative = limbs[row, -1] >> 31 == 1
-        used, exponent = _magnitude(limbs, row, negative, digits), -scale
-        while used > 2 and _divide(digits, used, 10):
-            used, exponent = used - (digits[used - 1] == 0), exponent + 1
-        small = np.uint64(digits[0]) | np.uint64(digits[1]) << np.uint64(32)
-        if used <= 2:
-            while small and not small % ten:
-                small, exponent = small // ten, exponent + 1
-            limit = np.uint64(1 << 63) if negative else ~np.uint64(0)
-            whole, zeros = small, exponent if small else 0
-            while zeros > 0 and whole <= limit // ten:
-                whole, zeros = whole * ten, zeros - 1
-            sign = -1.0 if negative else 1.0
-            if zeros == 0 and whole <= limit:
-                kinds[row], words[row] = WHOLE, np.uint64(0) - whole if negative else whole
-                if float(whole) < 2.0**64 and np.uint64(float(whole)) == whole:
-                    nearest[row] = sign * float(whole)
-                continue
-            if small < np.uint64(10**15) and abs(exponent) < len(powers):
-                power = powers[abs(exponent)]
-                kinds[row] = FLOAT
-                nearest[row] = sign * (small * power if exponent > 0 else small / power)
-                continue
-        word = small + np.uint64(2 * exponent + negative) * np.uint64(0x9E3779B97F4A7C15)
-        for limb in range(2, used):
-            word = word * np.uint64(0xD1342543DE82EF95) + np.uint64(digits[limb])
-        words[row] = word
-        exact = _exact_float(digits, _magnitude(limbs, row, negative, digits), -scale)
-        if exact:
-            kinds[row], nearest[row] = FLOAT, -exact if negative else exact
-    return kinds, words, nearest
-
-
-@compiled
-def _exact_float(digits: np.ndarray, used: int, exponent: int) -> float:
-    """The float that is exactly `digits` · 10^`exponent`, or 0 if none is. `digits` are not 0."""
-    for _ in range(-exponent):
-        if not _divide(digits, used, 5):
-            return 0.0
-    twos = exponent
-    while _divide(digits, used, 2):
-        twos += 1
-    odd = 0.0
-    for limb in range(used - 1, -1, -1):
-        odd = odd * 2.0**32 + digits[limb]
-    odd *= 5.0 ** max(0, exponent)
-    return odd * 2.0**twos if odd < 2.0**53 else 0.0
-
-
-@compiled
-def _magnitude(limbs: np.ndarray, row: int, negative: bool, digits: np.ndarray) -> int:
-    """Put the row's absolute value in `digits`, base 2^32, and say how many it uses."""
-    carry, used = int(negative), 0
-    for limb in range(limbs.shape[1]):
-        value = np.int64(limbs[row, limb])
-        total = (0xFFFFFFFF - value if negative else value) + carry
-        digits[limb], carry = total & 0xFFFFFFFF, int(total >> 32)
-        if digits[limb]:
-            used = limb + 1
-    return used
-
-
-@compiled
-def _divide(digits: np.ndarray, used: int, divisor: int) -> bool:
-    """Divide in place, if that leaves no remainder."""
-    rest = 0
-    for limb in range(used - 1, -1, -1):
-        rest = ((rest << 32) + digits[limb]) % divisor
-    if rest:
-        return False
-    for limb in range(used - 1, -1, -1):
-        digits[limb], rest = divmod((rest << 32) + digits[limb], divisor)
-    return True
+def as_binary(array: pa.Array) -> pa.Array:
+    """The `stored_bytes` of each value, as large binaries. Nulls hold anything."""
+    ends, data = stored_bytes(array)
+    stored = [None, pa.py_buffer(ends.astype(np.int64, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(array), stored)

@@ -20,7 +20,6 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import with_wide_index
 from mpcflow.compute import buffers
 from mpcflow.compute.grouping.keys import KeyIndex, factorize
-from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.key_types import cast_keys, comparable
 
 _AS_VALUES = "or cast the column to the type of its values, such as string"
@@ -66,7 +65,7 @@ def narrowed(array: pa.DictionaryArray, kind: pa.DictionaryType) -> list[pa.Arra
     if fits(array, kind):
         return [array.cast(kind)]
     codes = array.indices.cast(pa.int64()).fill_null(0).to_numpy()
-    starts = _piece_starts(buffers.read_only(codes), len(array.dictionary), _capacity(kind))
+    starts = _piece_starts(codes, _capacity(kind))
     entries, pieces = buffers.widened(array.dictionary), []
     for start, end in pairwise([*starts, len(array)]):
         used = encoded(array.indices[start:end], kind.ordered)
@@ -76,17 +75,18 @@ def narrowed(array: pa.DictionaryArray, kind: pa.DictionaryType) -> list[pa.Arra
     return pieces
 
 
-@compiled
-def _piece_starts(codes: np.ndarray, entries: int, most: int) -> list[int]:
-    starts, used, last_seen = [0], 0, np.full(entries, -1)
-    for row, code in enumerate(codes):
-        if last_seen[code] < starts[-1]:
-            if used == most:
-                starts.append(row)
-                used = 0
-            used += 1
-        last_seen[code] = row
-    return starts
+def _piece_starts(codes: np.ndarray, most: int) -> list[int]:
+    """Where to cut, so that each piece is as long as it can be with `most` distinct codes."""
+    starts, reach = [0], 2 * most
+    while True:
+        firsts = factorize(pa.table({"code": codes[starts[-1] : starts[-1] + reach]}))[1]
+        if len(firsts) > most:
+            starts.append(starts[-1] + int(firsts[most]))
+            reach = 2 * int(firsts[most])
+        elif starts[-1] + reach < len(codes):
+            reach *= 2
+        else:
+            return starts
 
 
 def encoded(values: pa.Array, ordered: bool) -> pa.DictionaryArray:

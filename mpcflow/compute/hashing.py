@@ -7,19 +7,26 @@ and a row's words are mixed into the seed one by one.
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable
 from functools import lru_cache
+from operator import add, xor
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.nested_types import is_nested_list
-from mpcflow.compute import buffers
+from mpcflow.compute import buffers, decimals
 from mpcflow.compute.buffers import read_only
 from mpcflow.compute.jit.decorator import compiled
 
 _NULL = np.uint64(0x6A09E667F3BCC908)
 _FRACTION = np.uint64(0xBB67AE8584CAA73B)
 _NESTED = np.uint64(0x3C6EF372FE94F82B)
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LENGTH = np.uint64(0xD1342543DE82EF95)
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_FEW_ROWS = 20  # Python's integers are quicker than arrays of up to this length
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -79,8 +86,8 @@ def _valid_words(array: pa.Array) -> np.ndarray:
         unit = _NANOSECONDS[kind.unit] if hasattr(kind, "unit") else days
         return buffers.integers(array) * np.uint64(unit)
     if pa.types.is_decimal(kind):
-        kinds, words, nearest = buffers.decimal_numbers(array)
-        return np.where(kinds == buffers.FLOAT, _float_words(nearest), words)
+        kinds, words, nearest = decimals.decimal_numbers(array)
+        return np.where(kinds == decimals.FLOAT, _float_words(nearest), words)
     if pa.types.is_struct(kind):
         words = np.full(len(array), _NESTED)
         for field in array.flatten():
@@ -105,7 +112,7 @@ def _union_words(array: pa.UnionArray) -> np.ndarray:
     return words
 
 
-@compiled
+@compiled.elementwise
 def _mix(word: np.uint64) -> np.uint64:
     """The finaliser of SplitMix64: one to one, and each bit moves all the others."""
     word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
@@ -113,24 +120,34 @@ def _mix(word: np.uint64) -> np.uint64:
     return word ^ word >> np.uint64(31)
 
 
-@compiled
+@compiled.elementwise
 def _scale(mixed: np.uint64, p: int) -> np.int32:
     return np.int32((mixed >> np.uint64(32)) * np.uint64(np.uint32(p)) >> np.uint64(32))
 
 
-@compiled
+def _plain_fold(hashes: np.ndarray, words: np.ndarray) -> None:
+    hashes[:] = _mix(hashes + words * _GOLDEN)
+
+
+@compiled.instead_of(_plain_fold)
 def _fold(hashes: np.ndarray, words: np.ndarray) -> None:
     for row in range(len(words)):
-        hashes[row] = _mix(hashes[row] + words[row] * np.uint64(0x9E3779B97F4A7C15))
+        hashes[row] = _mix(hashes[row] + words[row] * _GOLDEN)
 
 
-@compiled
+def _plain_fold_to_servers(
+    servers: np.ndarray, start: np.uint64, words: np.ndarray, p: int
+) -> None:
+    servers[:] = _scale(_mix(start + words * _GOLDEN), p)
+
+
+@compiled.instead_of(_plain_fold_to_servers)
 def _fold_to_servers(servers: np.ndarray, start: np.uint64, words: np.ndarray, p: int) -> None:
     for row in range(len(words)):
-        servers[row] = _scale(_mix(start + words[row] * np.uint64(0x9E3779B97F4A7C15)), p)
+        servers[row] = _scale(_mix(start + words[row] * _GOLDEN), p)
 
 
-@compiled
+@compiled.instead_of(_scale)
 def _scale_all(hashes: np.ndarray, p: int) -> np.ndarray:
     servers = np.empty(len(hashes), np.int32)
     for row in range(len(hashes)):
@@ -138,7 +155,15 @@ def _scale_all(hashes: np.ndarray, p: int) -> np.ndarray:
     return servers
 
 
-@compiled
+def _plain_float_words(values: np.ndarray) -> np.ndarray:
+    words = values.view(np.uint64) ^ _FRACTION
+    whole = (values == np.floor(values)) & (values >= -(2.0**63)) & (values < 2.0**64)
+    magnitudes = np.abs(values[whole]).astype(np.uint64)
+    words[whole] = np.where(values[whole] < 0, -magnitudes, magnitudes)
+    return words
+
+
+@compiled.instead_of(_plain_float_words)
 def _float_words(values: np.ndarray) -> np.ndarray:
     """A whole float has the word of the integer that it equals."""
     words = values.view(np.uint64) ^ _FRACTION
@@ -148,7 +173,40 @@ def _float_words(values: np.ndarray) -> np.ndarray:
     return words
 
 
-@compiled
+def _absorb(
+    words: np.ndarray,
+    combine: Callable[[Any, Any], Any],
+    items: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    step: int,
+) -> None:
+    """Mix each of `items[start:end:step]` in turn into its row's word. All rows keep pace."""
+    rows = np.flatnonzero(starts < ends)
+    at, ends = starts[rows], ends[rows]
+    while len(rows) > _FEW_ROWS:
+        words[rows] = _mix(combine(words[rows], items[at]))
+        at += step
+        if not (more := at < ends).all():
+            rows, at, ends = rows[more], at[more], ends[more]
+    mask = (1 << 64) - 1
+    for row, start, end in zip(rows, at, ends, strict=True):
+        word = int(words[row])
+        for item in items[start:end:step].tolist():
+            word = combine(word, item) & mask
+            word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9 & mask
+            word = (word ^ word >> 27) * 0x94D049BB133111EB & mask
+            word ^= word >> 31
+        words[row] = word
+
+
+def _plain_list_words(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
+    words, ends = _mix(_NESTED + lengths.astype(np.uint64)), np.cumsum(lengths)
+    _absorb(words, add, items, ends - lengths, ends, 1)
+    return words
+
+
+@compiled.instead_of(_plain_list_words)
 def _list_words(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
     words, at = np.empty(len(lengths), np.uint64), 0
     for row, length in enumerate(lengths):
@@ -159,13 +217,24 @@ def _list_words(lengths: np.ndarray, items: np.ndarray) -> np.ndarray:
     return words
 
 
-@compiled
+def _plain_byte_words(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
+    padded = np.concatenate([data[ends[0] : ends[-1]], np.zeros(8, np.uint8)])
+    eights = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
+    ends = np.subtract(ends, ends[0], dtype=np.int64)
+    starts, lengths = ends[:-1], np.diff(ends)
+    tails = starts + (np.maximum(lengths - 1, 0) & ~7)
+    words = (lengths + 1).view(np.uint64) * _LENGTH
+    _absorb(words, xor, eights, starts, tails, 8)
+    return words ^ eights[tails] & _FIRST_BYTES[ends[1:] - tails]
+
+
+@compiled.instead_of(_plain_byte_words)
 def _byte_words(ends: np.ndarray, data: np.ndarray) -> np.ndarray:
     u = np.uint64
     words = np.empty(len(ends) - 1, u)
     for row in range(len(words)):
         at, end = u(ends[row]), u(ends[row + 1])
-        word = (end - at + u(1)) * u(0xD1342543DE82EF95)
+        word = (end - at + u(1)) * _LENGTH
         while end - at > u(8):
             word, at = _mix(word ^ _load(data, at)), at + u(8)
         if at < end and at + u(8) <= u(len(data)):

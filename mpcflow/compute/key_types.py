@@ -12,6 +12,7 @@ from mpcflow.base.coercion import common_type
 from mpcflow.base.errors import MpcflowError, require_columns
 from mpcflow.base.plain_types import value_type
 from mpcflow.compute import buffers
+from mpcflow.compute.decimals import decimal_numbers
 
 _SIGNED = {32: pa.int32(), 64: pa.int64()}
 
@@ -115,7 +116,7 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def _exact_floats(array: pa.Array) -> np.ndarray:
     """Integers or decimals as floats; NaN where no float stands for the value."""
     if pa.types.is_decimal(array.type):
-        return buffers.decimal_numbers(array)[2]
+        return decimal_numbers(array)[2]
     whole = array.fill_null(0).to_numpy()
     nearest = whole.astype(np.float64)
     in_range = nearest < np.iinfo(whole.dtype).max + 1

@@ -1,7 +1,7 @@
 """Moving every row of a table to a given place, in one pass over its chunks.
 
-`take` would first join the chunks and then read them out of order. Here plain columns are read in
-order, and only the writes jump.
+`take`, which serves small jobs, first joins the chunks and then reads them out of order. The
+compiled loops read flat columns in order, and only the writes jump.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.compute.buffers import read_only
-from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.jit.decorator import compiled, use_compiled
 from mpcflow.compute.tables import take
 
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
@@ -26,10 +26,10 @@ def permute(table: pa.Table, places: np.ndarray, cuts: Sequence[int]) -> list[pa
     places = read_only(places.astype(np.uint32, copy=False))
     moved: dict[int, Sequence[pa.Array | pa.ChunkedArray]] = {}
     for i, column in enumerate(table.columns):
-        plain = len(column) >= _FEW_ROWS and not column.null_count
-        if plain and (word := _word_of(column.type)):
+        direct = use_compiled() and len(column) >= _FEW_ROWS and not column.null_count
+        if direct and (word := _word_of(column.type)):
             moved[i] = _permute_words(column, word, places, spans)
-        elif plain and _is_short_text(column):
+        elif direct and _is_short_text(column):
             moved[i] = _permute_text(column, places, spans)
     if others := [i for i in range(table.num_columns) if i not in moved]:
         order = inverse(places)

@@ -12,15 +12,14 @@ import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import has_dictionary, without_views
 from mpcflow.compute import categories
-from mpcflow.compute.buffers import flat
-from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.buffers import flat, read_only
+from mpcflow.compute.jit.decorator import compiled, use_compiled
 from mpcflow.compute.retyping import in_runs
 
 # The rows in a batch that a kernel yields when its output may be larger than memory.
 BATCH_ROWS = 1 << 18
 # Strings and lists have 32-bit offsets, so one array holds less than 2 GiB.
 _ARRAY_BYTES = 1 << 30
-_WORTH_COMPILING = 1 << 16
 # For each byte: the bits that are set, then the others, then how many are set.
 _BITS_OF = np.array(
     [[*sorted(range(8), key=lambda i: ~n >> i & 1), n.bit_count()] for n in range(256)], np.uint8
@@ -93,9 +92,9 @@ def true_rows(mask: pa.Array | pa.ChunkedArray) -> np.ndarray:
     mask = mask.combine_chunks() if isinstance(mask, pa.ChunkedArray) else mask
     bits = np.frombuffer(mask.buffers()[1] or b"", np.uint8, offset=mask.offset // 8)
     skipped = mask.offset % 8
-    if len(mask) >= _WORTH_COMPILING and not skipped:
+    if use_compiled() and not skipped:
         rows = np.empty(mask.true_count + 16, np.int64)
-        return _set_bits(bits[: -(-len(mask) // 8)], _BITS_OF, rows)[:-16]
+        return _set_bits(read_only(bits[: -(-len(mask) // 8)]), _BITS_OF, rows)[:-16]
     flags = np.unpackbits(bits, count=skipped + len(mask), bitorder="little")
     return np.flatnonzero(flags[skipped:].view(bool))
 

@@ -23,7 +23,6 @@ from mpcflow.predict.sizes import high_total
 from mpcflow.predict.sketch.sketch import CAP, Sketch
 from mpcflow.predict.sketcher import Evidence, Sketcher, rows_to_draw
 from mpcflow.predict.widths import fixed_bytes, widths_of
-from mpcflow.runtime.task.allocator import expect_large_arrays
 
 _SAMPLE_ROWS = 50_000
 _GLANCE_ROWS = 8192
@@ -40,7 +39,6 @@ class Analyzer:
     """
 
     def __init__(self, scanner: Scanner, mode: str, samples: SampleCache | None = None) -> None:
-        expect_large_arrays()
         cache, on_client = {} if samples is None else samples, mode == "choose"
         self._mode = mode
         self._evidence = Evidence(

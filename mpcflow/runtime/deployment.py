@@ -8,6 +8,7 @@ from typing import Any
 
 from mpcflow.runtime.executors.executor import Executor
 from mpcflow.runtime.layout import Layout
+from mpcflow.runtime.tuning import is_large
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,15 @@ class Deployment:
     p: int
     seed: int
     layout: Layout
+    large: bool  # by the prediction; a session may find out more
 
     @classmethod
-    def of(cls, executor: Executor, p: int, seed: int, size: float) -> Deployment:
-        """The deployment for servers that deal with about `size` bytes at once."""
-        return cls(executor, p, seed, Layout.of(p, size, executor.resources))
+    def of(
+        cls, executor: Executor, p: int, seed: int, size: float, *, rows: float = 0
+    ) -> Deployment:
+        """For servers that together deal with about `size` bytes, and `rows` rows, at once."""
+        layout = Layout.of(p, size, executor.resources)
+        return cls(executor, p, seed, layout, is_large(rows=rows, size=size))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from mpcflow.runtime.task.collectors import Hold, Look, Send
 from mpcflow.runtime.task.inputs import Assignment, FromHeld, FromSource, FromStage, Input
 from mpcflow.runtime.task.pipeline import Apply, Collector, Pipeline
 from mpcflow.runtime.task.quota import quota_to_broadcast, quota_to_keep
+from mpcflow.runtime.tuning import Tuning
 
 
 class Graph:
@@ -35,13 +36,14 @@ class Graph:
         deployment: Deployment,
         jobs: Sequence[Job],
         slots: Mapping[Slot, Held],
+        tuning: Tuning,
         *,
         budget: Budget | None = None,
         rounds_before: int = 0,
         turns: tuple[int, ...] = (),
     ) -> None:
         self._deployment, self._slots, self._budget = deployment, slots, budget
-        self._rounds_before, self._turns = rounds_before, turns
+        self._rounds_before, self._turns, self._tuning = rounds_before, turns, tuning
         self._predicts = any(isinstance(job.collect, Look) for job in jobs)
         self._token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
@@ -93,14 +95,13 @@ class Graph:
         return f"{re.sub(r'[^A-Za-z0-9]+', '_', label)[:60]}-{self._token[:24]}{number:08x}"
 
     def _groups(self, step: Step) -> Sequence[int]:
+        layout = self._deployment.layout
         if step.servers is None:
-            return self._deployment.layout.groups
-        return sorted(
-            {bisect.bisect_right(self._deployment.layout.bounds, u) - 1 for u in step.servers}
-        )
+            return layout.groups
+        return sorted({bisect.bisect_right(layout.bounds, u) - 1 for u in step.servers})
 
     def _add(self, step: Step) -> None:
-        pipeline = self._deployment.executor.seal(self._pipeline(step))
+        pipeline = self._deployment.executor.seal(self._pipeline(step), self._tuning)
         waits = self._waits(step)
         for group in self.groups[step]:
             servers = self._deployment.layout.servers(group)
@@ -125,17 +126,8 @@ class Graph:
         ]
         inputs = [self._input(step, node) for node in step.inputs]
         results = [places[node] for node in step.results]
-        deployment, collect = self._deployment, self._collector(step)
-        return Pipeline(
-            deployment.p,
-            deployment.seed,
-            inputs,
-            kernels,
-            results,
-            collect,
-            step.goal.step,
-            self._turns,
-        )
+        p, seed, collect = self._deployment.p, self._deployment.seed, self._collector(step)
+        return Pipeline(p, seed, inputs, kernels, results, collect, step.goal.step, self._turns)
 
     def _where(self, step: Step) -> str:
         if step.toward is not None:

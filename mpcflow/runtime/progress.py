@@ -1,15 +1,33 @@
-"""A progress bar by round, for a terminal or a notebook. In a pipe it is silent."""
+"""What a user sees during a run: a bar by round, and a line if loops are being compiled."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Mapping
+import threading
+from collections.abc import Callable, Hashable, Mapping
 
 import dask
 
-from mpcflow.runtime.executors.executor import Tick, ignore
+Tick = Callable[[Hashable], None]
 
 _DELAY_SECONDS = 0.3  # a quick run shows no bar
+_COMPILING = (
+    "mpcflow: compiling loops for a large job, once for each machine. "
+    "`mpcflow warm` does this ahead."
+)
+_said = threading.Lock()  # taken for good by the first to say it
+
+
+def ignore(key: Hashable) -> None:
+    """The tick for work that nobody watches."""
+
+
+def say_compiling() -> None:
+    """Say, once in this process, why tasks are slow to start."""
+    if sys.stderr and dask.config.get("mpcflow.progress", True) and _said.acquire(blocking=False):
+        from tqdm import tqdm
+
+        tqdm.write(_COMPILING, file=sys.stderr)
 
 
 def _in_notebook() -> bool:
@@ -23,7 +41,10 @@ def _wanted() -> bool:
 
 
 class Progress:
-    """One bar for a whole run. It starts again for each segment, so for each turn of a loop."""
+    """One bar for a whole run, in a terminal or a notebook.
+
+    It starts again for each segment, so for each turn of a loop.
+    """
 
     def __init__(self) -> None:
         self._bar = None

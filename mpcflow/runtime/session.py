@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mpcflow.base.budget import Budget
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.nodes import Node, Slot
+from mpcflow.physical.nodes import Node, Slot, Source, upstream
 from mpcflow.runtime.deployment import Deployment, Held
-from mpcflow.runtime.executors.executor import ignore
 from mpcflow.runtime.graph import Graph
 from mpcflow.runtime.metering.ledger import Receipts, verify
-from mpcflow.runtime.progress import Progress
+from mpcflow.runtime.progress import Progress, ignore
 from mpcflow.runtime.steps import Job, Step
+from mpcflow.runtime.task.allocator import expect_large_arrays
 from mpcflow.runtime.task.collectors import Hold, Look
 from mpcflow.runtime.task.pipeline import Parts
 from mpcflow.runtime.task.quota import quota_to_keep
+from mpcflow.runtime.tuning import Tuning, is_large
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,13 @@ class Visit:
 
 
 class Session:
-    """Runs jobs at a deployment. `slots` are the rows that later jobs may read."""
+    """Runs jobs on a deployment. `slots` are the rows that later jobs may read."""
 
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         self.p, self.seed = deployment.p, deployment.seed
         self.slots: dict[Slot, Held] = {}
+        self._large = deployment.large
 
     def visit(self, visits: Sequence[Visit]) -> list[list[Any]]:
         """For each visit, what its `collect` gave in each task, in the order of the servers."""
@@ -52,7 +55,7 @@ class Session:
         ]
         if not jobs:
             return []
-        graph = Graph(self.deployment, jobs, self.slots)
+        graph = Graph(self.deployment, jobs, self.slots, self._tuning(jobs))
         keys = [graph.outputs(step) for step in graph.steps[-len(jobs) :]]
         found, _ = self.deployment.executor.run(
             graph.tasks,
@@ -86,6 +89,7 @@ class Session:
             self.deployment,
             jobs,
             self.slots,
+            self._tuning(jobs),
             budget=budget,
             rounds_before=rounds_before,
             turns=turns,
@@ -103,6 +107,7 @@ class Session:
         )
         receipts = {step: {key[1]: found[key] for key in keys[step]} for step in graph.steps}
         verify(graph, receipts, {held.name: held.stamps for held in self.slots.values()})
+        self._large |= is_large(rows=_most_rows(receipts))
         held = [
             Held(
                 graph.names[step],
@@ -112,6 +117,25 @@ class Session:
             for step in last
         ]
         return held, receipts
+
+    def _tuning(self, jobs: Sequence[Job]) -> Tuning:
+        """Once a session has met many rows, all its later jobs count as large."""
+        nodes = upstream([node for job in jobs for node in job.nodes])
+        readers = {node.reader for node in nodes if isinstance(node, Source)}
+        self._large |= is_large(rows=sum(reader.estimated_rows for reader in readers))
+        tuning = Tuning.of(large=self._large, spills=self.deployment.layout.spills)
+        if tuning.reuses_memory:
+            expect_large_arrays()
+        return tuning
+
+
+def _most_rows(receipts: Receipts) -> int:
+    """The most rows that any node gave, on all servers together."""
+    rows: Counter[tuple[Step, int]] = Counter()
+    for step, by_group in receipts.items():
+        for receipt in by_group.values():
+            rows.update({(step, node): count for node, count in receipt.rows.items()})
+    return max(rows.values(), default=0)
 
 
 def _label(step: Step, rounds_before: int) -> str:

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mpcflow as mf
-from mpcflow.runtime.executors.executor import Threads
+from mpcflow.runtime.executors.threads import Threads
 
 MEMORY = 24_000_000
 ROWS = 4_000_000

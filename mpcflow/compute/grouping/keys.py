@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
 from mpcflow.compute.grouping.word_table import WordTable
 from mpcflow.compute.hashing import hash_rows, value_words
-from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.jit.decorator import compiled, use_compiled
 
 _BLOCK = 256
 # Chunks of so many rows are probed where they lie; smaller ones are joined first.
@@ -159,6 +160,9 @@ def _values_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
         return np.any([np.zeros(len(a), bool), *fields], axis=0)
     if is_nested_list(a.type):
         return _lists_differ(a, b, rows)
+    if not use_compiled():
+        held = buffers.as_binary(b).take(pa.array(rows, mask=rows < 0))
+        return np.asarray(pc.not_equal(buffers.as_binary(a), held).fill_null(False))
     rows = rows.astype(np.int32, copy=False)
     return _bytes_differ(*buffers.byte_strings(a), *buffers.byte_strings(b), rows)
 
@@ -174,7 +178,11 @@ def _lists_differ(a: pa.Array, b: pa.Array, rows: np.ndarray) -> np.ndarray:
     return differ
 
 
-@compiled
+def _plain_gather(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return np.append(values, np.int32(-1))[places]
+
+
+@compiled.instead_of(_plain_gather)
 def gather(values: np.ndarray, places: np.ndarray) -> np.ndarray:
     """The int32 `values` at int32 `places`, and -1 for -1. NumPy would widen the places first."""
     found = np.empty(len(places), np.int32)

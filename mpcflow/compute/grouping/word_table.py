@@ -1,12 +1,15 @@
-"""A compiled hash table that numbers 64-bit words in the order in which they first appear."""
+"""Numbering 64-bit words in the order in which they first appear."""
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
+import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.buffers import read_only
-from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.jit.decorator import compiled, use_compiled
 
 _NO_NULLS = read_only(np.zeros(0, np.bool_))
 # A table of this size stays in the cache, so it may as well be sparse.
@@ -21,9 +24,61 @@ class WordTable:
     """
 
     def __init__(self, words: np.ndarray, nulls: np.ndarray | None = None) -> None:
-        rows = len(words)
-        if rows >= 1 << 30:
+        if (rows := len(words)) >= 1 << 30:
             raise MpcflowError(f"{rows:,} rows are too many for one server's index. Raise p.")
+        self._words, self._nulls = words, nulls
+        table = self._table()
+        self.codes, self.first, self.null_code = table.codes, table.first, table.null_code
+
+    def find(self, words: np.ndarray) -> np.ndarray:
+        """The code of each word, or -1."""
+        return self._table().find(words)
+
+    def _table(self) -> _Plain | _Slots:
+        """Chosen at each use: a table that the planner made may be probed by a large job."""
+        return self._slots if use_compiled() else self._plain
+
+    @cached_property
+    def _plain(self) -> _Plain:
+        return _Plain(self._words, self._nulls)
+
+    @cached_property
+    def _slots(self) -> _Slots:
+        return _Slots(self._words, self._nulls)
+
+
+class _Plain:
+    """Arrow numbers the words. It would hash them again for each probe, so those are searches."""
+
+    def __init__(self, words: np.ndarray, nulls: np.ndarray | None) -> None:
+        encoded = pa.array(words, mask=nulls).dictionary_encode(null_encoding="encode")
+        self.codes = encoded.indices.to_numpy().copy()
+        is_new = np.ones(len(words), bool)
+        is_new[1:] = self.codes[1:] > np.maximum.accumulate(self.codes)[:-1]
+        self.first = np.flatnonzero(is_new).astype(np.int32)
+        self.null_code = -1 if nulls is None or not nulls.any() else int(self.codes[nulls.argmax()])
+        self._words = words
+
+    @cached_property
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        distinct = self._words[self.first]
+        codes = np.argsort(distinct).astype(np.int32)
+        codes = codes[codes != self.null_code]
+        return distinct[codes], codes
+
+    def find(self, words: np.ndarray) -> np.ndarray:
+        distinct, codes = self._sorted
+        if not len(codes):
+            return np.full(len(words), -1, np.int32)
+        places = np.searchsorted(distinct[:-1], words)
+        return np.where(distinct[places] == words, codes[places], np.int32(-1))
+
+
+class _Slots:
+    """A compiled hash table, with open addressing."""
+
+    def __init__(self, words: np.ndarray, nulls: np.ndarray | None) -> None:
+        rows = len(words)
         words, nulls = read_only(words), _NO_NULLS if nulls is None else read_only(nulls)
         self.codes, first = np.empty(rows, np.int32), np.empty(rows + 1, np.int32)
         self._words = np.zeros(rows + 1, np.uint64)  # by code + 1, which is what a slot holds
@@ -47,7 +102,6 @@ class WordTable:
         self.first = first[:groups]
 
     def find(self, words: np.ndarray) -> np.ndarray:
-        """The code of each word, or -1."""
         return _find(*self._table(), read_only(words))
 
     def _table(self) -> tuple[np.ndarray, np.ndarray, bool, np.uint64]:

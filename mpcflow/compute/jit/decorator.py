@@ -1,10 +1,10 @@
-"""Loops compiled by numba on first use, and cached on disk for every later process."""
+"""Loops that numba compiles for large jobs, and the choice between them and plain versions."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -14,21 +14,40 @@ LARGE_JOB_ROWS = 5_000_000
 
 _lock = threading.RLock()
 _compiling = ContextVar("compiling", default=False)
+_announce: ContextVar[Callable[[], object]] = ContextVar("announce", default=lambda: None)
+_called: set[compiled] = set()
 
 
 @contextmanager
-def compiled_loops(wanted: bool) -> Iterator[None]:
-    """Within this, on this thread, loops are compiled if `wanted`, and else plain."""
-    token = _compiling.set(wanted)
+def compiled_loops(
+    wanted: bool, *, announce: Callable[[], object] = lambda: None
+) -> Iterator[None]:
+    """Within this, on this thread, loops are compiled if `wanted`, and else plain.
+
+    `announce` is called before a loop is compiled, and not when one is loaded from the cache.
+    """
+    tokens = _compiling.set(wanted), _announce.set(announce)
     try:
         yield
     finally:
-        _compiling.reset(token)
+        _compiling.reset(tokens[0])
+        _announce.reset(tokens[1])
+
+
+def use_compiled() -> bool:
+    """Whether this thread runs compiled loops: for code that replaces several by one plain call."""
+    return _compiling.get()
+
+
+def loops_run() -> int:
+    """How many compiled loops this process has run, not counting those that only loops call."""
+    return len(_called)
 
 
 class compiled:
     """Decorate a loop over NumPy arrays. numba is not imported until one is called.
 
+    Bare, it is for a loop that only other loops call, or only code under `use_compiled()`.
     A compiled function may call others of its own module only: numba's cache does not notice a
     change in another file.
     """
@@ -44,25 +63,26 @@ class compiled:
         """Decorate a loop that a large job runs in place of `plain`. They agree bit for bit."""
         return partial(cls, plain=plain)
 
+    @classmethod
+    def elementwise(cls, function: Callable[..., Any]) -> compiled:
+        """Decorate arithmetic that plain versions apply to arrays, and loops to single values."""
+        return cls(function, plain=function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """How numba sees this where another loop calls it."""
+        return self._load()._numba_type_
+
     def __call__(self, *args: Any) -> Any:
         if self._plain is not None and not _compiling.get():
             return self._plain(*args)
+        _called.add(self)
         return (self._dispatcher or self._load())(*args)
 
     def _load(self) -> Any:
-        import numba
-
-        from mpcflow.compute.jit.cache import CodeCache
+        from mpcflow.compute.jit.cache import cached_dispatcher
 
         with _lock:
             if self._dispatcher is None:
-                scope = self._function.__globals__
-                for name in self._function.__code__.co_names:
-                    callee = scope.get(name)
-                    if isinstance(callee, compiled) and callee is not self:
-                        scope[name] = callee._load()
-                dispatcher: Any = numba.njit(nogil=True)(self._function)
-                with suppress(RuntimeError, OSError):  # no folder to keep the cache in
-                    dispatcher._cache = CodeCache(self._function)
-                self._dispatcher = dispatcher
+                self._dispatcher = cached_dispatcher(self._function, lambda: _announce.get()())
             return self._dispatcher

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
 from mpcflow.compute.ordering import loops
+from mpcflow.compute.ordering.plain import Column
 
 _SIGN = np.iinfo(np.int64).min
 _BYTES = pa.large_binary()
@@ -24,6 +26,10 @@ class Words:
 
     def __init__(self, words: np.ndarray, flip: int = 0) -> None:
         self._words = buffers.read_only(np.ascontiguousarray(~words if flip else words, np.int64))
+
+    def column(self) -> Column:
+        """The level as Arrow compares it."""
+        return Column(pa.array(self._words), descending=False)
 
     def sort(self, keys: np.ndarray, rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
         """Order each run of `rows`. Returns the runs that are still tied."""
@@ -47,8 +53,14 @@ class Text:
     def __init__(self, array: pa.Array, flip: int) -> None:
         if array.null_count:
             array = array.cast(_BYTES).fill_null(b"")
-        self._text = buffers.byte_strings(array)
-        self._flip = flip
+        self._array, self._flip = array, flip
+
+    @cached_property
+    def _text(self) -> tuple[np.ndarray, np.ndarray]:
+        return buffers.byte_strings(self._array)
+
+    def column(self) -> Column:
+        return Column(buffers.as_binary(self._array), descending=bool(self._flip))
 
     def sort(self, keys: np.ndarray, rows: np.ndarray, runs: np.ndarray) -> np.ndarray:
         runs[:, 2] = 0

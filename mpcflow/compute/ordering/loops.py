@@ -1,8 +1,8 @@
-"""The compiled loops behind `ordering`.
+"""The compiled loops behind `order`, which only large jobs run.
 
 A sort in progress is `rows`, a permutation, and `runs`, the stretches of it that are still tied:
 each is (start, end, bytes of text known to be equal). `keys[i]` is the next word of `rows[i]`.
-Text is `offsets` and `data`, from `key_buffers.byte_strings`. `flip` is -1 to reverse the order.
+Text is `offsets` and `data`, from `buffers.byte_strings`. `flip` is -1 to reverse the order.
 """
 
 from __future__ import annotations

@@ -15,7 +15,9 @@ import pyarrow as pa
 from mpcflow.base.errors import MpcflowError, column_names, require_choice
 from mpcflow.compute.buffers import flat, integers
 from mpcflow.compute.categories import NoOrder, is_ordered, ranks
+from mpcflow.compute.jit.decorator import use_compiled
 from mpcflow.compute.key_types import comparable
+from mpcflow.compute.ordering import plain
 from mpcflow.compute.ordering.levels import Level, Words, value_levels
 from mpcflow.compute.permuting import inverse, permute
 
@@ -58,6 +60,9 @@ def sort_indices(table: pa.Table, order: Order) -> np.ndarray:
     rows = np.arange(table.num_rows)
     if len(rows) < 2:
         return rows
+    if not use_compiled():
+        key = [level.column() for (level,) in _levels(order, table)]
+        return plain.sort_indices(key) if key else rows
     keys = np.empty(len(rows), np.int64)
     runs = np.array([[0, len(rows), 0]], np.int64)
     for (level,) in _levels(order, table):
@@ -88,6 +93,9 @@ def search(table: pa.Table, splitters: pa.Table, order: Order) -> np.ndarray:
     high = np.full(table.num_rows, splitters.num_rows, np.int32)
     if not table.num_rows or not splitters.num_rows:
         return high
+    if not use_compiled():
+        key = [(a.column(), b.column()) for a, b in _levels(order, table, splitters)]
+        return plain.search(key, table.num_rows, splitters.num_rows)
     for level, splitter_level in _levels(order, table, splitters):
         level.narrow(splitter_level, low, high)
     return high
@@ -99,7 +107,10 @@ def least_rows(table: pa.Table, order: Order, codes: np.ndarray, groups: int) ->
     for (level,) in _levels(order, table):
         if len(rows) <= groups:
             break
-        rows = level.least(codes, groups, rows)
+        if use_compiled():
+            rows = level.least(codes, groups, rows)
+        else:
+            rows = plain.least(level.column(), codes, groups, rows)
     return rows
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mpcflow.compute.buffers import read_only
 from mpcflow.compute.jit.decorator import compiled
-from mpcflow.compute.permuting import permute
+from mpcflow.compute.permuting import inverse, permute
 from mpcflow.compute.tables import concat, take
 from mpcflow.runtime.exchange.blocks import Outbox, Parcel, Tables
 
@@ -94,7 +94,13 @@ def _place_rows(
     return [take(table, order[start:end]) for start, end in pairwise(cuts)]
 
 
-@compiled
+def _plain_by_server(servers: np.ndarray, p: int) -> tuple[np.ndarray, np.ndarray]:
+    narrow = servers.astype(np.min_scalar_type(p - 1))  # NumPy sorts 16 bits in linear time
+    starts = np.concatenate([[0], np.cumsum(np.bincount(servers, minlength=p))])
+    return inverse(np.argsort(narrow, kind="stable")), starts
+
+
+@compiled.instead_of(_plain_by_server)
 def _by_server(servers: np.ndarray, p: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable counting sort: each row's place, and where each server's rows start."""
     starts = np.zeros(p + 1, np.int64)

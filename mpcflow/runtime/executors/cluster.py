@@ -25,13 +25,16 @@ from distributed.system import MEMORY_LIMIT
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.user_code import contained, original, summary
 from mpcflow.base.version import VERSION
-from mpcflow.runtime.executors.executor import Executor, Key, Tick, ignore
+from mpcflow.compute.jit.decorator import compiled_loops
+from mpcflow.runtime.executors.executor import Executor, Key, Sealed
 from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.metering.meter import Output
+from mpcflow.runtime.progress import Tick, ignore, say_compiling
 from mpcflow.runtime.task.allocator import reusing_memory
 from mpcflow.runtime.task.failures import pack_cause, unpack_cause
 from mpcflow.runtime.task.inputs import Assignment
 from mpcflow.runtime.task.pipeline import Pipeline
+from mpcflow.runtime.tuning import Tuning
 
 _POLL_SECONDS = 5.0
 # The workers of each client that are known to have this version.
@@ -39,13 +42,15 @@ _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class Sealed:
+class _Pickled:
     """A pipeline, pickled once. The scheduler passes it on without importing the user's code."""
 
     pickled: bytes
+    tuning: Tuning
+    topic: str  # under which the client hears that a worker is compiling
     version: str = VERSION
 
-    def run_on_worker(self, task: Assignment, values: Sequence[Any]) -> Output:
+    def __call__(self, task: Assignment, values: Sequence[Any]) -> Output:
         try:
             return self._run(get_worker(), task, values)
         except MpcflowError as error:
@@ -61,7 +66,11 @@ class Sealed:
                 f"worker {worker.address} cannot load a function of the flow: {summary(error)}. "
                 "Install its module on the workers, or send it with client.upload_file()."
             ) from original(error)
-        with reusing_memory(worker.memory_manager.memory_limit):
+        announce = partial(worker.log_event, self.topic, worker.address)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(compiled_loops(self.tuning.compiles, announce=announce))
+            if self.tuning.reuses_memory:
+                stack.enter_context(reusing_memory(worker.memory_manager.memory_limit))
             return pipeline(task, values, str(worker.name))
 
 
@@ -117,9 +126,17 @@ class Cluster(Executor):
             return False
         return True
 
-    def seal(self, pipeline: Pipeline) -> Sealed:
+    @cached_property
+    def _compiling_topic(self) -> str:
+        topic = f"mpcflow-compiling-{self._client.id}"
+        with self._worded():
+            self._client.subscribe_topic(topic, lambda event: say_compiling())
+        return topic
+
+    def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:
+        topic = self._compiling_topic if tuning.compiles else ""
         try:
-            return Sealed(cloudpickle.dumps(pipeline))
+            return _Pickled(cloudpickle.dumps(pipeline), tuning, topic)
         except Exception as error:  # an object's own __reduce__ chooses what to raise
             names = [each.kernel.name for each in pipeline.kernels if not each.kernel.builtin]
             raise MpcflowError(

@@ -14,7 +14,7 @@ from mpcflow.runtime.task.quota import Quota
 
 
 def check_quota(receipts: Sequence[Receipt], quota: Quota) -> None:
-    """Raise if the senders of a broadcast hold more, together, than a worker has quota for."""
+    """Raise if the senders of a broadcast together hold more than a worker may take."""
     quota.take(sum(int(receipt.sent.bytes[0]) for receipt in receipts if receipt.sent))
 
 

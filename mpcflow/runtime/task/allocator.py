@@ -1,4 +1,4 @@
-"""Letting a worker reuse freed memory while it runs our tasks.
+"""Letting a worker reuse freed memory while it runs our tasks: `mpcflow.reuse-memory`.
 
 Dask starts workers with MALLOC_TRIM_THRESHOLD_ set, so glibc hands every large array back to the
 system at once, and the next batch pays a page fault for each 4 kB: a third of a join's time. The

@@ -120,7 +120,7 @@ def _frequent_keys(keys: pa.Table, servers: np.ndarray) -> dict[tuple[tuple[Any,
 
 @dataclass(frozen=True)
 class Hold:
-    """Keeps each server's rows, as long as there is `quota`."""
+    """Keeps each server's rows, up to `quota`."""
 
     schema: pa.Schema
     quota: Quota
