@@ -1,3 +1,5 @@
+import inspect
+
 import duckdb
 import numpy as np
 import polars
@@ -5,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import mpcflow as mf
+from mpcflow.operators import connected_components
 from mpcflow.runtime import layout
 from tests.helpers import run_checked, stages
 
@@ -174,3 +177,25 @@ def test_every_note_of_the_text_is_in_the_json_and_is_shown_once():
     (note,) = plan.to_dict()["notes"]
     assert note.startswith("No prediction for shuffle")
     assert repr(plan).count(note) == 1
+
+
+def test_every_stage_has_the_line_that_made_it():
+    here = inspect.currentframe().f_lineno
+    flow = mf.range(9000).join(mf.range(9000), "id", strategy="skew")
+    flow = flow.iterate(lambda state: state.shuffle(mf.RoundRobin()), max_turns=2)
+    flow = connected_components(flow, src="id", dst="id")
+    found = {stage["name"]: stage["code"] for stage in stages(flow.plan(2, predict="metadata"))}
+    lines = [found[name] for name in ("join.sample", "join.left", "shuffle", "components.hooks")]
+    assert lines == [f"test_plan.py:{here + n}" for n in (1, 1, 2, 3)]
+
+
+@pytest.mark.parametrize("rows", [1000, 300_000])
+def test_a_write_runs_the_plan_that_is_shown(tmp_path, rows):
+    flow = mf.range(rows)
+    for name in "abc":
+        flow = flow.join(mf.range(rows).with_columns(**{name: -mf.col("id")}), "id")
+        flow = flow.drop("id").with_columns(id=-mf.col(name))
+    shown = [stage["name"] for stage in stages(flow.plan(8))]
+    assert len(shown) == 6
+    assert [stage["name"] for stage in stages(flow.write_parquet(tmp_path, p=8).report)] == shown
+    assert flow.plan(8, predict="metadata").to_dict()["planning"]["rows_read"] == 0
