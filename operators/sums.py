@@ -6,12 +6,18 @@ limbs wrap and counts the wraps in a `carry`, so only the final total has to fit
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.buffers import read_only
 from mpcflow.compute.jit.decorator import compiled
+from mpcflow.operators.vectorised import sum_by_code
+
+_LOW_HALF = 0xFFFFFFFF
 
 
 def sum_type(kind: pa.DataType) -> pa.DataType | None:
@@ -101,6 +107,19 @@ def to_floats(limbs: np.ndarray, carry: np.ndarray) -> np.ndarray:
     return value
 
 
+def _add_by_halves(
+    limbs: np.ndarray, carry: np.ndarray, add: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The limbs and the carry of the sums that `add` makes. Sums of half limbs never wrap."""
+    totals, over = [], 0
+    for i, limb in enumerate(limbs.T, 1):
+        low = add(limb & _LOW_HALF) + over
+        high = add(limb >> 32 if i == limbs.shape[1] else limb >> 32 & _LOW_HALF) + (low >> 32)
+        totals.append(high << 32 | low & _LOW_HALF)
+        over = high >> 32
+    return np.stack(totals, axis=1), (add(carry) + over + (totals[-1] < 0)).astype(np.int32)
+
+
 @compiled
 def _plus(a: np.int64, b: np.int64, signed: bool) -> tuple[np.int64, int]:
     """The wrapped sum of two limbs, and 1 or -1 if it wrapped up or down."""
@@ -112,7 +131,13 @@ def _plus(a: np.int64, b: np.int64, signed: bool) -> tuple[np.int64, int]:
     return total, 0
 
 
-@compiled
+def _plain_add_by_group(
+    limbs: np.ndarray, carry: np.ndarray, codes: np.ndarray, groups: int
+) -> tuple[np.ndarray, np.ndarray]:
+    return _add_by_halves(limbs, carry, partial(sum_by_code, codes=codes, groups=groups))
+
+
+@compiled.instead_of(_plain_add_by_group)
 def add_by_group(
     limbs: np.ndarray, carry: np.ndarray, codes: np.ndarray, groups: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +157,7 @@ def add_by_group(
     return totals, carries
 
 
-@compiled
+@compiled.instead_of(partial(_add_by_halves, add=np.cumsum))
 def add_running(limbs: np.ndarray, carry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The limbs and the carry of the sum up to each row."""
     top = limbs.shape[1] - 1

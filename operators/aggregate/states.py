@@ -18,6 +18,7 @@ from mpcflow.compute.ordering.order import Order, least_rows, sort_indices
 from mpcflow.compute.tables import take
 from mpcflow.operators import sums
 from mpcflow.operators.combining import Grouping
+from mpcflow.operators.vectorised import sum_by_code
 
 Column: TypeAlias = pa.ChunkedArray | pa.Array | np.ndarray
 
@@ -201,12 +202,10 @@ def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
 
 
 def _add_up(values: np.ndarray, groups: Grouping) -> np.ndarray:
-    totals = np.zeros(len(groups), values.dtype)
+    if len(groups) != 1:
+        return sum_by_code(values, groups.codes, len(groups))
     with np.errstate(all="ignore"):
-        if len(groups) == 1:
-            return totals + values.sum()
-        np.add.at(totals, groups.codes, values)
-    return totals
+        return np.zeros(1, values.dtype) + values.sum()
 
 
 def _any_present(values: pa.ChunkedArray | pa.Array, groups: Grouping) -> np.ndarray | None:
@@ -214,11 +213,27 @@ def _any_present(values: pa.ChunkedArray | pa.Array, groups: Grouping) -> np.nda
     return None if valid is None else _add_up(valid.astype(np.int64), groups) > 0
 
 
-@compiled
-def _merge_moments(
+def _plain_merge_moments(
     counts: np.ndarray, means: np.ndarray, squares: np.ndarray, codes: np.ndarray, groups: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Two passes, and distances from a value of the group: nothing large is ever subtracted."""
+    if not counts.all():
+        counts, means, squares, codes = (x[counts != 0] for x in (counts, means, squares, codes))
+    count, first = sum_by_code(counts, codes, groups), np.full(groups, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    origin = np.append(means, 0.0)[first]
+    with np.errstate(all="ignore"):
+        distances = means - origin[codes]
+        shift = sum_by_code(counts * distances, codes, groups) / np.maximum(1, count)
+        distances -= shift[codes]
+        square = sum_by_code(squares + counts * distances * distances, codes, groups)
+        return count, origin + shift, square
+
+
+@compiled.instead_of(_plain_merge_moments)
+def _merge_moments(
+    counts: np.ndarray, means: np.ndarray, squares: np.ndarray, codes: np.ndarray, groups: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count = np.zeros(groups, np.int64)
     origin, shift, square = np.zeros(groups), np.zeros(groups), np.zeros(groups)
     for row, group in enumerate(codes):

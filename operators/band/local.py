@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,8 @@ class LocalBandJoin(Kernel):
         if not right.num_rows:
             return
         keys, right = self._in_order(right, RIGHT)
+        if not len(keys):
+            return
         within = keys.dtype.type(self._band.within)
         for window in windows(parts[LEFT], BATCH_ROWS):
             probes, left = self._in_order(window, LEFT)
@@ -63,9 +65,43 @@ class LocalBandJoin(Kernel):
         return keys[rows], take(table.select(list(names_from(self._origins, side))), rows)
 
 
-@compiled
-def _reaches(probes: np.ndarray, keys: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
+def _plain_reaches(
+    probes: np.ndarray, keys: np.ndarray, within: float
+) -> tuple[np.ndarray, np.ndarray]:
     """For each of the sorted probes, where the sorted keys in its band begin and end."""
+
+    def before(probe: np.ndarray, key: np.ndarray) -> np.ndarray:
+        return (key < probe) & (probe - key > within)
+
+    def not_after(probe: np.ndarray, key: np.ndarray) -> np.ndarray:
+        return (key <= probe) | (key - probe <= within)
+
+    with np.errstate(over="ignore"):
+        return (
+            _count_keys(before, probes, keys, np.searchsorted(keys, probes - within)),
+            _count_keys(not_after, probes, keys, np.searchsorted(keys, probes + within, "right")),
+        )
+
+
+def _count_keys(
+    holds: Callable[..., np.ndarray], probes: np.ndarray, keys: np.ndarray, guesses: np.ndarray
+) -> np.ndarray:
+    """For how many of the first keys a test holds. Bisects where a guess rounded or wrapped."""
+
+    def at_least(probes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        last = keys.take(counts - 1, mode="clip")
+        return (counts == 0) | (counts <= len(keys)) & holds(probes, last)
+
+    wrong = np.flatnonzero(~at_least(probes, guesses) | at_least(probes, guesses + 1))
+    probes, counts = probes[wrong], np.zeros_like(wrong)
+    for bit in reversed(range(len(keys).bit_length() if len(wrong) else 0)):
+        counts += at_least(probes, counts + (1 << bit)) * (1 << bit)
+    guesses[wrong] = counts
+    return guesses.astype(np.int32)
+
+
+@compiled.instead_of(_plain_reaches)
+def _reaches(probes: np.ndarray, keys: np.ndarray, within: float) -> tuple[np.ndarray, np.ndarray]:
     begins, ends = np.empty(len(probes), np.int32), np.empty(len(probes), np.int32)
     begin = end = 0
     for row, probe in enumerate(probes):

@@ -12,13 +12,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.tables import empty, take
 from mpcflow.logical.join_terms import LEFT, RIGHT
 from mpcflow.operators.band.keys import Band
 from mpcflow.operators.join.routers import Grids
 from mpcflow.operators.join.samples import sample_rows
 from mpcflow.operators.summaries import summary
+from mpcflow.operators.vectorised import spread
 from mpcflow.physical.kernel import Kernel, Local
 from mpcflow.physical.routers import Router, Routes, Traits
 from mpcflow.physical.server import Server, once
@@ -26,6 +26,8 @@ from mpcflow.physical.server import Server, once
 _SAMPLES = pa.schema({"side": pa.int8(), "position": pa.float64(), "weight": pa.float32()})
 _STRIPS = pa.schema({"start": pa.float64(), "height": pa.int64(), "width": pa.int64()})
 _BISECTIONS = 12
+# The strips from so many edges are weighed at once: their arrays stay in the processor's cache.
+_BLOCK = 128
 
 
 class Strips(Router):
@@ -47,9 +49,8 @@ class Strips(Router):
             strips = _place(starts, positions)
         else:
             first, last = _reach(starts, positions, self._band.within)
-            counts = last - first + 1
-            rows = np.repeat(rows, counts)
-            strips = np.repeat(last + 1 - np.cumsum(counts), counts) + np.arange(len(rows))
+            owners, strips = spread(first, last - first + 1)
+            rows = rows[owners]
         strips = strips.astype(np.int32)
         dealt = grids.deal(strips, server.rng.integers(grids.lines), np.empty_like(strips))
         return (rows[dealt[0]], dealt[1]) if isinstance(dealt, tuple) else (rows, dealt)
@@ -156,38 +157,41 @@ def _running_totals(
     return np.cumsum(each, axis=1, dtype=float)
 
 
-@compiled
 def _cover(totals: np.ndarray, spans: np.ndarray, load: float, output: float) -> np.ndarray:
     """(first edge, height, width) of the strips that keep to these limits with fewest servers."""
     end = totals.shape[1] - 1
-    fewest = np.full(end + 1, 1 << 60)
-    fewest[0] = 0
-    last_strip = np.zeros((end + 1, 3), np.int64)
-    for i in range(end):
-        for span in spans:
-            j = min(i + span, end)
-            cells = (totals[3, j] - totals[3, i]) / output
-            shape = _shape(totals[0, j] - totals[0, i], totals[1, j] - totals[2, i], load, cells)
-            if fewest[i] + shape[0] * shape[1] < fewest[j]:
-                fewest[j] = fewest[i] + shape[0] * shape[1]
-                last_strip[j, 0], last_strip[j, 1], last_strip[j, 2] = i, shape[0], shape[1]
-            if j == end:
-                break
-    chosen = np.zeros(end + 1, np.bool_)
-    while end:
-        chosen[end], end = True, last_strip[end, 0]
-    return last_strip[chosen]
+    starts = np.arange(end)[:, None]
+    stops = np.minimum(starts + spans, end)
+    # Up to each edge, the fewest servers times `end`, plus the edge where their last strip starts.
+    best = np.full(end + 1, np.iinfo(np.int64).max)
+    best[0] = 0
+    for block in range(0, end, _BLOCK):
+        some = slice(block, block + _BLOCK)
+        heights, widths = _shapes(totals, starts[some], stops[some], load, output)
+        for start, costs in enumerate(heights * widths * end + starts[some], block):
+            np.minimum.at(best, stops[start], costs + best.item(start) // end * end)
+    cuts = [end]
+    while cuts[-1]:
+        cuts.append(best.item(cuts[-1]) % end)
+    edges = np.array(cuts[::-1])
+    return np.stack([edges[:-1], *_shapes(totals, edges[:-1], edges[1:], load, output)], axis=1)
 
 
-@compiled
-def _shape(left: float, right: float, load: float, cells: float) -> tuple[int, int]:
-    """A small grid of at least `cells` cells, none of which receives more than `load`."""
-    few, many = min(left, right), max(left, right)
-    square = int(max(2 * few / load, math.sqrt(cells * few / max(many, 1.0))))
-    short = long = 1 << 20
-    for tried in range(max(1, square - 1), square + 3):
-        if few / tried < load:
-            needed = max(1, math.ceil(max(many / (load - few / tried), cells / tried)))
-            if tried * needed < short * long:
-                short, long = tried, needed
-    return (short, long) if left <= right else (long, short)
+def _shapes(
+    totals: np.ndarray, starts: np.ndarray, stops: np.ndarray, load: float, output: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each strip, the height and width of a small grid whose cells keep to these limits."""
+    left, right = totals[0][stops] - totals[0][starts], totals[1][stops] - totals[2][starts]
+    cells = (totals[3][stops] - totals[3][starts]) / output
+    few, many = np.minimum(left, right), np.maximum(left, right)
+    square = np.maximum(2 * few / load, np.sqrt(np.abs(cells * few) / np.maximum(many, 1)))
+    short, long = np.full((2, *few.shape), 2.0**20)
+    for step in range(-1, 3):
+        tried = np.maximum(1, np.floor(square) + step)
+        room = load - few / tried
+        with np.errstate(divide="ignore", invalid="ignore"):
+            needed = np.maximum(1, np.ceil(np.maximum(many / room, cells / tried)))
+        better = (room > 0) & (tried * needed < short * long)
+        short, long = np.where(better, tried, short), np.where(better, needed, long)
+    heights, widths = np.where(left <= right, (short, long), (long, short)).astype(np.int64)
+    return heights, widths

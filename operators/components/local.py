@@ -120,9 +120,25 @@ def _links(vertices: pa.ChunkedArray, children: np.ndarray, parents: np.ndarray)
     return pa.table([take(table, places)["value"] for places in (children, parents)], _LINK)
 
 
-@compiled
+def _plain_least_connected(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
+    """For each of `count` vertices, the smallest that the edges (a, b) lead to.
+
+    Each root hooks to its least neighbour, which halves the trees within two turns.
+    """
+    parents = np.arange(count, dtype=np.int32)
+    while len(a):
+        np.minimum.at(parents, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(above := parents.take(parents), parents):
+            parents = above
+        a, b = parents.take(a), parents.take(b)
+        apart = np.flatnonzero(a != b)
+        a, b = a[apart], b[apart]
+    return parents
+
+
+@compiled.instead_of(_plain_least_connected)
 def _least_connected(a: np.ndarray, b: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` vertices, the smallest that the edges (a, b) lead to: union-find."""
+    """Union-find."""
     parents = np.arange(count, dtype=np.int32)
     for edge in range(len(a)):
         x, y = _root(parents, a[edge]), _root(parents, b[edge])

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpcflow.compute.jit.decorator import compiled
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 
 # A key is heavy from this part of a server's share on: hashing spreads lighter ones well enough.
@@ -124,19 +123,13 @@ def _near(ideal: np.ndarray, most: np.ndarray) -> np.ndarray:
     return np.clip(np.rint(ideal).astype(np.int64) + np.arange(-2, 3), 1, most)
 
 
-@compiled
 def _pack(keys: np.ndarray, costs: np.ndarray, cells: np.ndarray, p: int) -> np.ndarray:
     """Put the cells of each of `keys` in turn on as many of the least loaded servers."""
     loads = [(0.0, server) for server in range(p)]
     placed, starts = np.empty(cells.sum(), np.int64), np.cumsum(cells) - cells
-    for key in keys:
-        if cells[key] == 1:
-            load, server = loads[0]
-            heapq.heapreplace(loads, (load + costs[key], server))
-            placed[starts[key]] = server
-            continue
-        least = [heapq.heappop(loads) for _ in range(cells[key])]
-        for i, (load, server) in enumerate(least):
-            heapq.heappush(loads, (load + costs[key], server))
-            placed[starts[key] + i] = server
+    for cost, count, start in zip(*(x[keys].tolist() for x in (costs, cells, starts)), strict=True):
+        least = [heapq.heappop(loads) for _ in range(count)]
+        for cell, (load, server) in enumerate(least, start):
+            heapq.heappush(loads, (load + cost, server))
+            placed[cell] = server
     return placed

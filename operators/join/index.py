@@ -12,10 +12,12 @@ from mpcflow.compute.grouping.keys import KeyIndex, gather, null_keys
 from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.key_types import comparable
 from mpcflow.compute.tables import BATCH_ROWS, take
+from mpcflow.operators.vectorised import compiled_if, spread, stable_order
 
 # Row numbers, with -1 for a row of nulls. None is every row, in order.
 Picked = np.ndarray | None
 _SPARE = 4
+_MOST_PLAIN_PAIRS = 50_000_000
 
 
 def pick(table: pa.Table, rows: Picked) -> pa.Table:
@@ -73,40 +75,57 @@ def ranges(
     lengths = ends - begins
     if keep_empty:
         begins, lengths = np.where(lengths, begins, -1), np.maximum(lengths, 1)
-    left, row, used = int(lengths.sum(dtype=np.int64)), 0, 0
-    if left == len(lengths) and lengths.all():
+    total = int(lengths.sum(dtype=np.int64))
+    if total == len(lengths) and lengths.all():
         yield None, begins
         return
-    while left:
-        size = min(left, BATCH_ROWS)
-        rows, places = np.empty((2, size + _SPARE), np.int32)
-        row, used = _fill(begins, lengths, row, used, rows, places)
-        yield rows[:size], places[:size]
-        left -= size
+    row = used = 0
+    for done in range(0, total, BATCH_ROWS):
+        size = min(total - done, BATCH_ROWS)
+        with compiled_if(total > _MOST_PLAIN_PAIRS):
+            rows, places, row, used = _next_pairs(begins, lengths, row, used, size)
+        yield rows, places
 
 
-@compiled
-def _fill(
-    begins: np.ndarray, lengths: np.ndarray, row: int, used: int, rows: np.ndarray, js: np.ndarray
-) -> tuple[int, int]:
-    """Fill a batch, from `used` places into the range of `row`, and say where it stopped."""
-    at, size = 0, len(rows) - _SPARE
-    while at < size:
+def _plain_next_pairs(
+    begins: np.ndarray, lengths: np.ndarray, row: int, used: int, size: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """`size` pairs, from `used` places into the range of `row`, and where the next ones start."""
+    ends = np.cumsum(lengths[row:], dtype=np.int64) - used
+    last = int(np.searchsorted(ends, size))
+    counts = np.diff(np.minimum(ends[: last + 1], size), prepend=0)
+    rows, js = spread(begins[row : row + last + 1], counts)
+    js[: counts[0]] += used
+    used = int(lengths[row + last] - (ends[last] - size))
+    return (rows + row).astype(np.int32), js.astype(np.int32), row + last, used
+
+
+@compiled.instead_of(_plain_next_pairs)
+def _next_pairs(
+    begins: np.ndarray, lengths: np.ndarray, row: int, used: int, size: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    rows, js, at = np.empty(size + _SPARE, np.int32), np.empty(size + _SPARE, np.int32), 0
+    while True:
         count, begin = min(lengths[row] - used, size - at), begins[row] + used
         # Most ranges are short, and writing a few too many is cheaper than a branch for each.
         for i in range(_SPARE):
             rows[np.uint64(at + i)], js[np.uint64(at + i)] = row, begin + i
         for i in range(_SPARE, count):
             rows[np.uint64(at + i)], js[np.uint64(at + i)] = row, begin + i
-        at, used = at + count, used + count
-        if used == lengths[row]:
-            row, used = row + 1, 0
-    return row, used
+        at += count
+        if at == size:
+            return rows[:size], js[:size], row, used + count
+        row, used = row + 1, 0
 
 
-@compiled
-def _sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
+def _plain_sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     """Where each code's rows start, and the rows."""
+    starts = np.cumsum(np.bincount(codes + 1, minlength=groups + 1), dtype=np.int32)
+    return starts, stable_order(codes).astype(np.int32)
+
+
+@compiled.instead_of(_plain_sort_by_code)
+def _sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     starts = np.zeros(groups + 2, np.int32)
     for code in codes:
         starts[code + 2] += 1
@@ -116,4 +135,4 @@ def _sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarra
     for row, code in enumerate(codes):
         rows[starts[code + 1]] = row
         starts[code + 1] += 1
-    return starts, rows
+    return starts[:-1], rows

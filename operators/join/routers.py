@@ -11,6 +11,7 @@ from mpcflow.compute.hashing import hash_to_servers
 from mpcflow.compute.jit.decorator import compiled
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.operators.join.index import JoinIndex
+from mpcflow.operators.vectorised import earlier_equals, spread
 from mpcflow.physical.routers import Router, Routes, Traits
 from mpcflow.physical.server import Server, once, seed_of
 
@@ -34,7 +35,7 @@ class Grids:
     def deal(self, grids: np.ndarray, turns: np.ndarray, otherwise: np.ndarray) -> Routes:
         """Row i goes to the next line of `grids[i]`; for -1, to `otherwise[i]`; below, nowhere.
 
-        `turns` are the lines to start at.
+        `turns` are the lines to start at. It and `otherwise` may be overwritten.
         """
         if self._copies.max() == 1 and grids.min(initial=0) >= -1:
             return _deal(grids, self._plan, self._servers, turns, otherwise)
@@ -102,27 +103,26 @@ class _HeavyKeys:
         shapes = np.stack([list_lengths(lists) for lists in senders], axis=1)
         self.index = JoinIndex(layout.select(layout.column_names[:-3]))
         self.grids = Grids(shapes, servers.flatten().to_numpy(), side)
-        self._senders = np.array(senders[side].flatten(), np.int32)
-        self._lines = np.array(self.grids.lines, np.int64)
+        self._senders = senders[side].flatten().to_numpy()
+        self._keys, self._lines = spread(np.zeros_like(self.grids.lines), self.grids.lines)
 
     def first_turns(self, server: Server) -> np.ndarray:
         """Where a server starts dealing each key: at the first line that it must fill, if any."""
-        return _first_turns(self._lines, self._senders, server.index)
+        lines = self.grids.lines
+        turns = ((server.index + np.arange(len(lines))) * _GOLDEN % 1 * lines).astype(np.int64)
+        own = np.flatnonzero(self._senders == server.index)
+        keys, first = np.unique(self._keys[own], return_index=True)
+        turns[keys] = self._lines[own[first]]
+        return turns
 
 
-@compiled
-def _first_turns(lines: np.ndarray, senders: np.ndarray, server: int) -> np.ndarray:
-    turns, start = np.empty(len(lines), np.int64), 0
-    for key, count in enumerate(lines):
-        turns[key] = int((server + key) * _GOLDEN % 1 * count)
-        for line in range(count - 1, -1, -1):
-            if senders[start + line] == server:
-                turns[key] = line
-        start += count
-    return turns
+def _plain_drop_repeats(codes: np.ndarray, keys: int, enough: int) -> None:
+    """Write -2 over each code that has occurred `enough` times before."""
+    rows = np.flatnonzero(codes >= 0)
+    codes[rows[earlier_equals(codes[rows]) >= enough]] = -2
 
 
-@compiled
+@compiled.instead_of(_plain_drop_repeats)
 def _drop_repeats(codes: np.ndarray, keys: int, enough: int) -> None:
     seen = np.zeros(keys, np.int64)
     for row, code in enumerate(codes):
@@ -132,11 +132,26 @@ def _drop_repeats(codes: np.ndarray, keys: int, enough: int) -> None:
                 codes[row] = -2
 
 
-@compiled
+def _plain_deal(
+    grids: np.ndarray, plan: np.ndarray, cells: np.ndarray, turns: np.ndarray, servers: np.ndarray
+) -> np.ndarray:
+    """`Grids.deal` where no row is copied."""
+    dealt = np.flatnonzero(grids >= 0)
+    servers[dealt] = cells[_first_cells(grids[dealt], plan, turns)]
+    return servers
+
+
+def _first_cells(grids: np.ndarray, plan: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """The first cell of the line that each row is dealt to."""
+    starts, lines, _, line_steps, _ = plan.T
+    return starts[grids] + (turns[grids] + earlier_equals(grids)) % lines[grids] * line_steps[grids]
+
+
+@compiled.instead_of(_plain_deal)
 def _deal(
     grids: np.ndarray, plan: np.ndarray, cells: np.ndarray, turns: np.ndarray, servers: np.ndarray
 ) -> np.ndarray:
-    """`Grids.deal` where no row is copied. Listing the rows first spares a branch for each."""
+    # Listing the rows first spares a branch for each.
     dealt, count = np.empty(len(grids) + 1, np.uint32), 0
     for row in range(len(grids)):
         dealt[np.uint64(count)] = row
@@ -149,7 +164,23 @@ def _deal(
     return servers
 
 
-@compiled
+def _plain_deal_copies(
+    grids: np.ndarray, plan: np.ndarray, cells: np.ndarray, turns: np.ndarray, otherwise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`Grids.deal` as (rows, servers)."""
+    *_, copies, _, copy_steps = plan.T
+    dealt = grids >= 0
+    chosen, counts = grids[dealt], (grids == -1).astype(np.int64)
+    counts[dealt] = copies[chosen]
+    rows = np.repeat(np.arange(len(grids)), counts)
+    owners, copy = spread(np.zeros_like(chosen), copies[chosen])
+    places = _first_cells(chosen, plan, turns)[owners] + copy * copy_steps[chosen][owners]
+    servers = otherwise[rows].astype(np.int32, copy=False)
+    servers[dealt[rows]] = cells[places]
+    return rows, servers
+
+
+@compiled.instead_of(_plain_deal_copies)
 def _deal_copies(
     grids: np.ndarray, plan: np.ndarray, cells: np.ndarray, turns: np.ndarray, otherwise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -6,15 +6,17 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError, require_columns
-from mpcflow.compute.grouping.keys import KeyIndex
+from mpcflow.compute.grouping.keys import KeyIndex, factorize
 from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.tables import BATCH_ROWS, project
+from mpcflow.operators.vectorised import compiled_if, spread, stable_order, sum_by_code
 from mpcflow.physical.behaviour import Behaviour, RowWise
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.server import Server
@@ -22,6 +24,8 @@ from mpcflow.physical.server import Server
 COLUMNS = ["i", "j", "value"]
 # A block this full takes little more memory as an array than as rows.
 _DENSE = 1 / 4
+# Of all servers together.
+_MOST_PLAIN_PRODUCTS = 10_000_000
 # BLAS has one number of threads for the whole process.
 _blas_lock = threading.Lock()
 
@@ -97,13 +101,14 @@ class _Block:
 
     def compressed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each row starts, then the columns and the values, row by row."""
-        order = np.argsort(self.rows, kind="stable")
+        order = stable_order(self.rows)
         starts = np.cumsum(np.bincount(self.rows + 1, minlength=self.shape[0] + 1))
         return starts, self.columns[order], self.values[order]
 
 
+_Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 # Batches of (rows, columns, values).
-_Product = Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
+_Product = Iterator[_Arrays]
 
 
 class BlockProduct(Kernel):
@@ -127,7 +132,8 @@ class BlockProduct(Kernel):
         left = _Block(i.codes[met], inner[met], a["value"].to_numpy()[met], (height, depth))
         right = _Block(k.codes, j.codes, b["value"].to_numpy(), (depth, width))
         row_names, column_names = a["i"].to_numpy()[i.first], b["j"].to_numpy()[j.first]
-        for rows, columns, values in _dense_product(left, right) or _sparse_product(left, right):
+        product = _dense_product(left, right) or _sparse_product(left, right, server.count)
+        for rows, columns, values in product:
             yield pa.table([row_names[rows], column_names[columns], values], COLUMNS)
 
 
@@ -177,36 +183,58 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _sparse_product(left: _Block, right: _Block) -> _Product:
+def _sparse_product(left: _Block, right: _Block, p: int) -> _Product:
+    """In batches of whole rows that take about `BATCH_ROWS` products."""
     a, b = left.compressed(), right.compressed()
     exact = left.values.dtype == np.int64
-    row, room = 0, BATCH_ROWS + right.shape[1]
-    while row < left.shape[0]:
-        out = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, left.values.dtype)
-        row, count = _multiply_rows(a, b, row, right.shape[1], exact, out)
-        if count < 0:
+    before = np.append(0, np.cumsum(np.diff(b[0])[a[1]]))[a[0]]  # the products before each row
+    cuts = np.unique(np.searchsorted(before, np.arange(0, before[-1], BATCH_ROWS), "right") - 1)
+    for start, stop in pairwise([*cuts.tolist(), left.shape[0]]):
+        with compiled_if(before[-1] * p > _MOST_PLAIN_PRODUCTS):
+            entries = _multiply_rows(a, b, start, stop, right.shape[1], exact)
+        if entries is None:
             raise MpcflowError("the product overflows int64. Cast 'value' to float64 first.")
-        yield out[0][:count], out[1][:count], out[2][:count].copy()
+        yield entries
 
 
-@compiled
-def _multiply_rows(
-    a: tuple[np.ndarray, ...],
-    b: tuple[np.ndarray, ...],
-    row: int,
-    width: int,
-    exact: bool,
-    out: tuple[np.ndarray, ...],
-) -> tuple[int, int]:
-    """Write whole rows of the product from `row` on, while there is room.
+def _plain_multiply_rows(
+    a: _Arrays, b: _Arrays, start: int, stop: int, width: int, exact: bool
+) -> _Arrays | None:
+    """The entries of the product's rows from `start` up to `stop`, or None on an overflow.
 
-    Gives the next row and the entries written, or -1 for them on an overflow. A float shadows
-    each integer: one that has wrapped is 2^64 away from it.
+    A float shadows each `exact` number: one that has wrapped is 2^64 away from it.
     """
     (a_starts, a_columns, a_values), (b_starts, b_columns, b_values) = a, b
-    rows, columns, values = out
+    a_rows, xs = spread(a_starts[start:stop], np.diff(a_starts[start : stop + 1]))
+    inner = a_columns[xs]
+    owners, ys = spread(b_starts[inner], b_starts[inner + 1] - b_starts[inner])
+    rows, columns = a_rows[owners] + start, b_columns[ys]
+    codes, first = factorize(pa.table({"entry": rows * width + columns}))
+    x, y = a_values[xs][owners], b_values[ys]
+    with np.errstate(all="ignore"):
+        products = x * y
+    values = sum_by_code(products, codes, len(first))
+    if exact:
+        shadows = sum_by_code(products.astype(float), codes, len(first))
+        for errors in (x.astype(float) * y - products, shadows - values):
+            if (np.abs(errors) > 2.0**62).any():
+                return None
+    return rows[first].astype(np.int32), columns[first], values
+
+
+@compiled.instead_of(_plain_multiply_rows)
+def _multiply_rows(
+    a: _Arrays, b: _Arrays, start: int, stop: int, width: int, exact: bool
+) -> _Arrays | None:
+    (a_starts, a_columns, a_values), (b_starts, b_columns, b_values) = a, b
+    room = 0
+    for inner in a_columns[a_starts[start] : a_starts[stop]]:
+        room += b_starts[inner + 1] - b_starts[inner]
+    room = min(room, (stop - start) * width)
+    rows, columns = np.empty(room, np.int32), np.empty(room, np.int32)
+    values = np.empty(room, a_values.dtype)
     places, shadows, count = np.full(width, -1), np.empty(width), 0
-    while row < len(a_starts) - 1 and count + width <= len(values):
+    for row in range(start, stop):
         begin = count
         for x in range(a_starts[row], a_starts[row + 1]):
             for y in range(b_starts[a_columns[x]], b_starts[a_columns[x] + 1]):
@@ -219,9 +247,8 @@ def _multiply_rows(
                 if exact:
                     shadows[column] += product
                     if abs(float(a_values[x]) * float(b_values[y]) - product) > 2.0**62:
-                        return row, -1
+                        return None
         for entry in range(begin, count):
             if exact and abs(shadows[columns[entry]] - values[entry]) > 2.0**62:
-                return row, -1
-        row += 1
-    return row, count
+                return None
+    return rows[:count], columns[:count], values[:count].copy()
