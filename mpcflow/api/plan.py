@@ -311,7 +311,7 @@ def make_plan(
             )
         return plan
     finally:
-        planner.forget()
+        planner.forget(samples=True)
 
 
 def _first_draft(

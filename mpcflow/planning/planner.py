@@ -20,6 +20,7 @@ from mpcflow.planning.draft import Draft
 from mpcflow.predict.analyzer import Analyzer
 from mpcflow.predict.forecast import Forecast, Load
 from mpcflow.predict.passes.footprint import TooLargeToRead
+from mpcflow.predict.passes.samples import SampleCache
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.runtime.executors.executor import Executor
 from mpcflow.runtime.task.failures import step_of
@@ -45,6 +46,7 @@ class Planner:
         self._learned: dict[int, pa.Schema] = {}
         self._logical: dict[int, tuple[Node, Node]] = {}
         self._analyzers: dict[tuple[int, str], Analyzer] = {}
+        self._samples: SampleCache = {}
         self._too_large: set[tuple[int, str]] = set()
         self._rows_read = 0
 
@@ -135,13 +137,15 @@ class Planner:
         mode = self.mode_for(p, mode)
         if (p, mode) not in self._analyzers:
             scanner = Scanner(self.executor, p, self.options.seed)
-            self._analyzers[p, mode] = Analyzer(scanner, mode)
+            self._analyzers[p, mode] = Analyzer(scanner, mode, self._samples)
         return self._analyzers[p, mode]
 
-    def forget(self) -> None:
-        """Let go of the samples that predicting has kept, here and on the cluster."""
+    def forget(self, *, samples: bool = False) -> None:
+        """Let go of what predicting has kept. The sources' `samples` serve any `p`."""
         self._rows_read = self.rows_read
         self._analyzers.clear()
+        if samples:
+            self._samples.clear()
 
     def learn(self, lesson: TypeLearned) -> None:
         """Take note of a column's type. What was made without it no longer holds."""
