@@ -21,7 +21,7 @@ from mpcflow.io.files import File, StorageOptions, locate, reading, shown
 # name sorts first, so that other tools refuse the folder too.
 UNFINISHED = "0-UNFINISHED-WRITE.parquet"
 _BOOKKEEPING = re.compile(r"\.|_(SUCCESS|committed|started|(common_)?metadata)|.*\$folder\$$|$")
-_VERSIONS = ("size", "ETag", "etag", "generation", "mtime", "ino")
+_VERSIONS = ("size", "ETag", "etag", "generation", "mtime")
 
 
 @dataclass(frozen=True)

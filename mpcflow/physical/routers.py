@@ -82,9 +82,10 @@ class Router(ABC):
 
 def traits(router: Router, schema: pa.Schema, p: int) -> Traits:
     """What may be assumed. A user's `route` is owed nothing, even in a built-in's subclass."""
-    built_in = type(router).route.__module__.startswith("mpcflow.")
+    declares = next(kind for kind in type(router).__mro__ if "_traits" in vars(kind))
     found = router._traits(schema, p)
-    return found if built_in else Traits(uses_up=found.uses_up)
+    is_declared = type(router).route is getattr(declares, "route", None)
+    return found if is_declared else Traits(uses_up=found.uses_up)
 
 
 def reads(router: Router, schema: pa.Schema) -> list[str]:
