@@ -33,7 +33,7 @@ def hash_variable(query: Query, part: pa.Table, server: Server, variable: int) -
 
 
 @dataclass(frozen=True)
-class Layout:
+class ResidualGrids:
     """Grids side by side: one for each way in which the variables of `heavy` are heavy or light.
 
     `heavy` has the hashes of each such variable's heavy values, the most frequent first. Grid g
@@ -107,7 +107,7 @@ class Layout:
         return pa.Table.from_pylist(values + shares, LAYOUT)
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> Layout:
+    def from_table(cls, table: pa.Table) -> ResidualGrids:
         """The layout that `to_table` wrote."""
         values = table.select(["axis", "heavy"]).drop_null()
         variables, hashes = values["axis"].to_numpy(), values["heavy"].to_numpy()
@@ -129,9 +129,14 @@ def _geometry(shares: Shares, axes: tuple[int, ...]) -> tuple[list[_Split], np.n
     return splits, copies
 
 
-@compiled
-def _copied(corners: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _plain_copied(corners: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Row i goes to the server `corners[i]` plus each of `copies`."""
+    rows = np.repeat(np.arange(len(corners), dtype=np.int32), len(copies))
+    return rows, np.add.outer(corners, copies).ravel()
+
+
+@compiled.instead_of(_plain_copied)
+def _copied(corners: np.ndarray, copies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rows = np.empty((len(corners), len(copies)), np.int32)
     servers = np.empty_like(rows)
     for row, corner in enumerate(corners):
@@ -166,8 +171,10 @@ class HyperCube(Router):
             return rows[~nulls[rows]], servers[~nulls[rows]]
         return servers if rows is None else (rows, servers)
 
-    def _layout(self, table: pa.Table) -> Layout:
-        return Layout.from_table(table) if table.num_rows else Layout({}, [self._shares])
+    def _layout(self, table: pa.Table) -> ResidualGrids:
+        return (
+            ResidualGrids.from_table(table) if table.num_rows else ResidualGrids({}, [self._shares])
+        )
 
     def __repr__(self) -> str:
         return f"HyperCube({', '.join(self.columns)})"

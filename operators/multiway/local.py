@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.compute.buffers import integers, read_only
+from mpcflow.compute.buffers import integers
 from mpcflow.compute.grouping.keys import KeyIndex
 from mpcflow.compute.key_types import comparable
 from mpcflow.compute.tables import BATCH_ROWS, take
 from mpcflow.operators.multiway import loops
+from mpcflow.operators.multiway.frontier import FrontierWalk, TooMuchWork
 from mpcflow.operators.multiway.query import Query
+from mpcflow.operators.vectorised import compiled_if
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.server import Server
 
 _NO_NODE = np.iinfo(np.uint32).max
+_MATCHES = BATCH_ROWS // 4
+# The work of all servers together may dwarf the input. Past these, the compiled loops take over.
+_MOST_PLAIN_NODES = 10_000_000
+_MOST_PLAIN_CANDIDATES = 20_000_000
+_MOST_PLAIN_RESULTS = 20_000_000
 
 
 class GenericJoin(Kernel):
@@ -49,7 +58,7 @@ class GenericJoin(Kernel):
         tables = [part.table() for part in parts]
         if not all(table.num_rows for table in tables):
             return
-        tries = _Tries(self._query, tables)
+        tries = _Tries(self._query, tables, server.count)
         payloads = {
             atom: tables[atom].select(_taken_from(self._sources, atom))
             for atom in set(self._sources.values())
@@ -69,18 +78,20 @@ def _taken_from(sources: Mapping[str, int], atom: int) -> list[str]:
 class _Tries:
     """A trie for each input, with its levels in the order in which the variables are bound.
 
-    `rows[atom]` lists the input's rows in the order of its trie.
+    `rows[atom]` lists the input's rows in the order of its trie. Each of `p` servers is taken to
+    have as much work as this one.
     """
 
-    def __init__(self, query: Query, tables: Sequence[pa.Table]) -> None:
+    def __init__(self, query: Query, tables: Sequence[pa.Table], p: int) -> None:
         coders = [_Coder(query, tables, variable) for variable in range(len(query.variables))]
-        self._query = query
+        self._query, self._p = query, p
         self._domains = np.array([coder.domain for coder in coders], np.int64)
         self._order = _variable_order(query, self._domains)
         self._levels = [[v for v in self._order if v in held] for held in query.atoms]
         nodes = sum(len(q) * (t.num_rows + 1) for q, t in zip(query.atoms, tables, strict=True))
         if nodes >= _NO_NODE:
             raise MpcflowError(f"{nodes:,} keys are too many for one server's tries. Raise p.")
+        self._large = nodes * p > _MOST_PLAIN_NODES
         self._codes = _pooled(nodes + self._domains.sum() + len(coders))
         self._first = _pooled(nodes)
         self.rows: list[np.ndarray] = []
@@ -91,8 +102,9 @@ class _Tries:
             for level, variable in enumerate(levels):
                 coders[variable].write(table, keys[level])
             domain = self._domains[levels].max(initial=0)
-            rows = loops.sort_rows(keys, domain, _pooled(table.num_rows), _pooled(table.num_rows))
-            end = loops.build_trie(keys, rows, start, self._codes, self._first)
+            with compiled_if(self._large):
+                rows = loops.sort_rows(keys, domain, _pooled(len(table)), _pooled(len(table)))
+                end = loops.build_trie(keys, rows, start, self._codes, self._first)
             self.rows.append(rows)
             self._roots.append((start, end) if levels else (0, len(rows)))
             start += len(levels) * (len(rows) + 1)
@@ -101,10 +113,14 @@ class _Tries:
         """Batches `[atom, result]` of places in `rows`. Each is overwritten by the next."""
         places = _pooled(len(self.rows), BATCH_ROWS)
         offsets = np.zeros(len(self.rows), np.int64)
+        results = 0.0
         for found in self._matches():
+            if not self._large:
+                results += (found[..., 1] - found[..., 0]).prod(axis=1, dtype=float).sum()
             match = 0
             while match < len(found):
-                count, match = loops.combine(found, match, offsets, places)
+                with compiled_if(self._large or results * self._p > _MOST_PLAIN_RESULTS):
+                    count, match = loops.combine(found, match, offsets, places)
                 yield places[:, :count]
 
     def _matches(self) -> Iterator[np.ndarray]:
@@ -112,9 +128,23 @@ class _Tries:
         if not self._order:
             yield np.array([self._roots], np.uint32)
             return
+        given = 0
+        if not self._large:
+            holders = [self._query.holders(variable) for variable in self._order]
+            most = _MOST_PLAIN_CANDIDATES / self._p
+            walk = FrontierWalk(self._codes, self._first, self._roots, holders, most)
+            with suppress(TooMuchWork):  # which shows only on the way
+                for found in walk.matches(_MATCHES):
+                    given += 1
+                    yield found
+                return
+            self._large = True
+        yield from islice(self._compiled_matches(), given, None)
+
+    def _compiled_matches(self) -> Iterator[np.ndarray]:
         ends = np.cumsum([len(levels) + 1 for levels in self._levels])
         walker = self._walker([0, *ends.tolist()])
-        found = _pooled(BATCH_ROWS // 4, len(self.rows), 2)
+        found = _pooled(_MATCHES, len(self.rows), 2)
         count, depth = len(found), -1
         while count == len(found):
             count, depth = loops.walk(self._codes, self._first, *walker, depth, ends - 1, found)
@@ -167,8 +197,9 @@ class _Coder:
         probe = table.select(self._keys.column_names)
         if self._index is None:
             for chunk in filter(len, probe.column(0).chunks):
-                values = read_only(integers(chunk).view(np.int64))
-                loops.subtract(values, self._low, self._low + self.domain - 1, codes)
+                values, own = integers(chunk).view(np.int64), codes[: len(chunk)]
+                np.subtract(values, self._low, out=own, casting="unsafe")
+                np.putmask(own, (values < self._low) | (values >= self._low + self.domain), -1)
                 codes = codes[len(chunk) :]
             return
         keys, probe = comparable(self._keys, probe)

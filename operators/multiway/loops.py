@@ -1,4 +1,4 @@
-"""The compiled loops of the worst-case-optimal join (generic join, over tries of dense codes).
+"""The loops of the worst-case-optimal join (generic join, over tries of dense codes).
 
 All tries lie in two arrays. Node n has the value `codes[n]` and the children `first[n]` up to
 `first[n + 1]`, in order of value; a leaf's children are the rows that have its key. A slot is
@@ -10,6 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpcflow.compute.jit.decorator import compiled
+from mpcflow.operators.vectorised import spread, stable_order
 
 # The columns of `slots`.
 LOW, HIGH = 0, 1  # the nodes that agree with the variables bound so far
@@ -29,19 +30,20 @@ DEPTH_COLUMNS = 5
 _SEARCH_COST = 32
 
 
-@compiled
-def subtract(values: np.ndarray, low: int, high: int, codes: np.ndarray) -> None:
-    """Write each value less `low` to `codes`, or -1 if it is not from `low` to `high`."""
-    for i, value in enumerate(values):
-        codes[i] = value - low if low <= value <= high else -1
+def _plain_sort_rows(
+    keys: np.ndarray, domain: int, rows: np.ndarray, spare: np.ndarray
+) -> np.ndarray:
+    """The rows (columns of `keys`) with no negative code, in order. Codes are below `domain`."""
+    order = np.flatnonzero((keys >= 0).all(axis=0))
+    for key in keys[::-1]:
+        order = order[stable_order(key[order])]
+    rows[: len(order)] = order
+    return rows[: len(order)]
 
 
-@compiled
+@compiled.instead_of(_plain_sort_rows)
 def sort_rows(keys: np.ndarray, domain: int, rows: np.ndarray, spare: np.ndarray) -> np.ndarray:
-    """The rows (columns of `keys`) with no negative code, in order: one counting sort a level.
-
-    They are written to `rows` or to `spare`. Codes are below `domain`.
-    """
+    """One counting sort a level, to and fro between `rows` and `spare`."""
     places = np.zeros((len(keys), domain + 1), np.uint32)
     count = 0
     for i in range(keys.shape[1]):
@@ -64,14 +66,30 @@ def sort_rows(keys: np.ndarray, domain: int, rows: np.ndarray, spare: np.ndarray
     return rows[:count]
 
 
-@compiled
-def build_trie(
+def _plain_build_trie(
     keys: np.ndarray, rows: np.ndarray, start: int, codes: np.ndarray, first: np.ndarray
 ) -> int:
     """Write the trie of the sorted `rows`, a level every len(rows) + 1 nodes from `start`.
 
     Gives the end of its first level.
     """
+    opens = np.arange(len(rows) + 1) % max(1, len(rows)) == 0  # the rows that begin or end a node
+    root_end, above = start, slice(0)
+    for level, key in enumerate(keys):
+        values, node = key.take(rows), start + level * (len(rows) + 1)
+        opens[1:-1] |= values[1:] != values[:-1]
+        cuts = np.flatnonzero(opens)
+        first[above] = node + np.searchsorted(cuts, first[above])
+        above = slice(node, node + len(cuts))
+        codes[node : above.stop - 1], first[above] = values[cuts[:-1]], cuts
+        root_end = root_end if level else above.stop - 1
+    return root_end
+
+
+@compiled.instead_of(_plain_build_trie)
+def build_trie(
+    keys: np.ndarray, rows: np.ndarray, start: int, codes: np.ndarray, first: np.ndarray
+) -> int:
     opens = np.zeros(len(rows), np.bool_)  # the rows that begin a node
     opens[:1] = True
     root_end = parent = start
@@ -114,6 +132,7 @@ def walk(
     """Bind the variables in turn, until `found[match, atom]` is full of ranges of rows.
 
     Begins with `depth` -1. Gives the number of matches, and the depth at which to go on.
+    Its plain version is `FrontierWalk`, which keeps other state between batches.
     """
     # The steps are closures: numba would count references to each array that a call passes.
     # An unsigned index spares it the test for a negative one.
@@ -240,12 +259,33 @@ def walk(
     return count, depth
 
 
-@compiled
-def combine(found: np.ndarray, match: int, offsets: np.ndarray, out: np.ndarray) -> tuple[int, int]:
+def _plain_combine(
+    found: np.ndarray, match: int, offsets: np.ndarray, out: np.ndarray
+) -> tuple[int, int]:
     """Fill `out[atom]` with every choice of one row from each range of each match, in turn.
 
     Goes on from `match` and the `offsets` in its ranges. Gives the rows written, and the match.
     """
+    lows = found[match:, :, 0].astype(np.int64)
+    sizes, done = found[match:, :, 1] - lows, 0
+    for size, offset in zip(sizes[0].tolist(), offsets.tolist(), strict=True):
+        done = done * size + offset
+    # One more than fits tells where to go on. A whole product could overflow.
+    room = out.shape[1] + 1
+    choices = np.minimum(sizes.prod(axis=1, dtype=float), done + room).astype(np.int64)
+    counts = np.diff(np.minimum(np.cumsum(choices) - done, room), prepend=0)
+    matches, numbers = spread(np.zeros_like(counts), counts)
+    numbers[: counts[0]] += done
+    count = min(len(matches), out.shape[1])
+    for atom in reversed(range(len(offsets))):
+        numbers, within = np.divmod(numbers, sizes[:, atom][matches])
+        out[atom, :count] = (lows[:, atom][matches] + within)[:count]
+        offsets[atom] = within[count:].sum()
+    return count, match + int(matches[count]) if count < len(matches) else len(found)
+
+
+@compiled.instead_of(_plain_combine)
+def combine(found: np.ndarray, match: int, offsets: np.ndarray, out: np.ndarray) -> tuple[int, int]:
     count = 0
     while match < len(found) and count < out.shape[1]:
         carry = True

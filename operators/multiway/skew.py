@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mpcflow.compute.grouping.keys import null_keys
 from mpcflow.compute.tables import empty, take
-from mpcflow.operators.multiway.layout import LAYOUT, Layout, hash_variable
+from mpcflow.operators.multiway.layout import LAYOUT, ResidualGrids, hash_variable
 from mpcflow.operators.multiway.query import Query
 from mpcflow.operators.multiway.shares import Shares, best_shares, expected_load, share_out
 from mpcflow.operators.summaries import summary
@@ -76,14 +76,14 @@ def _choose_layout(query: Query, planned: Shares, server: Server, gathered: pa.T
         _Sample(weights[atoms == atom], {v: hashes[v][atoms == atom] for v in held})
         for atom, held in enumerate(query.atoms)
     ]
-    p, plain = server.count, Layout({}, [planned])
+    p, plain = server.count, ResidualGrids({}, [planned])
     heavy = _heavy_values(query, samples, _HEAVY_PART * weights.sum() / p)
     if heavy:
         layouts = [plain, *_residual_layouts(query, samples, heavy, p)]
         loads = [_sampled_load(query, samples, layout) for layout in layouts]
     else:  # the plan may have had the sizes wrong
         sizes = tuple(float(sample.weights.sum()) for sample in samples)
-        layouts = [plain, Layout({}, [best_shares(query.axes, sizes, p)])]
+        layouts = [plain, ResidualGrids({}, [best_shares(query.axes, sizes, p)])]
         loads = [expected_load(query.axes, sizes, layout.grids[0]) for layout in layouts]
     if min(loads) > _WORTH_A_CHANGE * loads[0]:
         return empty(LAYOUT)
@@ -107,10 +107,10 @@ def _heavy_values(query: Query, samples: Sequence[_Sample], least: float) -> dic
 
 def _residual_layouts(
     query: Query, samples: Sequence[_Sample], heavy: Mapping[int, np.ndarray], p: int
-) -> Iterator[Layout]:
+) -> Iterator[ResidualGrids]:
     """Layouts that set apart the heavy values of no variable, of the worst, of the worst two…"""
     for count in range(min(len(heavy), _MOST_HEAVY_VARIABLES, p.bit_length() - 1) + 1):
-        apart = Layout(dict(list(heavy.items())[:count]), [])
+        apart = ResidualGrids(dict(list(heavy.items())[:count]), [])
         sizes = np.zeros((1 << count, len(samples)))
         tops = np.ones((*sizes.shape, len(query.variables) + len(samples)))
         for atom, (axes, sample) in enumerate(zip(query.axes, samples, strict=True)):
@@ -122,10 +122,10 @@ def _residual_layouts(
                 sizes[grid, atom] = weights.sum()
                 most = [np.bincount(each, weights, 1).max() for each in codes]
                 tops[grid, atom, axes] = np.array([*most, 0]) / max(sizes[grid, atom], 1)
-        yield Layout(apart.heavy, share_out(sizes, tops, p))
+        yield ResidualGrids(apart.heavy, share_out(sizes, tops, p))
 
 
-def _sampled_load(query: Query, samples: Sequence[_Sample], layout: Layout) -> float:
+def _sampled_load(query: Query, samples: Sequence[_Sample], layout: ResidualGrids) -> float:
     """The heaviest server's rows, found by routing the samples."""
     loads = np.zeros(sum(map(math.prod, layout.grids)))
     for axes, sample in zip(query.axes, samples, strict=True):

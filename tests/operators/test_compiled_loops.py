@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from mpcflow.compute.jit.decorator import compiled_loops
@@ -12,6 +13,9 @@ from mpcflow.operators.band import local as band
 from mpcflow.operators.components import local as components
 from mpcflow.operators.join import index, routers
 from mpcflow.operators.matrices import local as matrices
+from mpcflow.operators.multiway import layout, loops
+from mpcflow.operators.multiway import local as multiway
+from mpcflow.operators.multiway.query import Query
 
 pytestmark = pytest.mark.compiled
 
@@ -146,3 +150,48 @@ def test_products_that_overflow(row, factor, fits):
         for x in (row, [factor])
     )
     assert (agreed(matrices._multiply_rows, a, b, 0, 1, 1, True) is not None) == fits
+
+
+def test_copying_along_a_grid(rng):
+    for size in SIZES:
+        agreed(layout._copied, codes_below(rng, 9, size), codes_below(rng, 9, 3))
+
+
+def joined(tables):
+    tries = multiway._Tries(Query.of([table.column_names for table in tables]), tables, 1)
+    return tries.rows, [places.copy() for places in tries.results()]
+
+
+@pytest.mark.parametrize(
+    "shape", ["ab bc ac", "ab ac ad bc bd cd", "ab bc cd", "abc abd cde", "ab bc de", "a b"]
+)
+def test_multiway_joins_wherever_the_compiled_walk_takes_over(rng, monkeypatch, shape):
+    monkeypatch.setattr(multiway, "_MATCHES", 8)
+    monkeypatch.setattr(multiway, "BATCH_ROWS", 50)
+    monkeypatch.setattr(index, "BATCH_ROWS", 16)
+    for rows, values in ((1, 1), (2, 50), (4, 1), (12, 3), (40, 9)):
+        tables = [
+            pa.table({name: rng.integers(0, values, rows) for name in atom})
+            for atom in shape.split()
+        ]
+        plain = bits(joined(tables))
+        for limit, most in (("NODES", -1), ("CANDIDATES", 0), ("CANDIDATES", 100), ("RESULTS", 60)):
+            with monkeypatch.context() as patch:
+                patch.setattr(multiway, f"_MOST_PLAIN_{limit}", most)
+                assert bits(joined(tables)) == plain
+
+
+def test_combining_more_choices_than_an_integer_counts():
+    def combined(offsets, out):
+        return loops.combine(found, 0, offsets, out), offsets, out
+
+    found = np.tile(np.array([5, 2**30], np.uint32), (2, 3, 1))
+    agreed(combined, np.array([0, 7, 2**30 - 9]), np.zeros((3, 10), np.uint32))
+
+
+def test_a_hub_costs_the_plain_walk_no_more_than_its_edges(monkeypatch):
+    spokes = np.arange(1, 2001)
+    ends = np.append(spokes, 0 * spokes), np.append(0 * spokes, spokes)
+    monkeypatch.setattr(multiway, "_MOST_PLAIN_CANDIDATES", 10 * len(spokes))
+    monkeypatch.delattr(loops, "walk")
+    assert joined([pa.table(ends, list(names)) for names in ("ab", "bc", "ac")])[1] == []
