@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from mpcflow.compute.jit.decorator import compiled_loops
+from mpcflow.compute.jit.decorator import compiled_loops, use_compiled
 
 
 def compiled_if(laborious: bool) -> AbstractContextManager[None]:
     """Compile the loops within, even in a job of few rows, if plain ones would take seconds."""
-    return compiled_loops(True) if laborious else nullcontext()
+    return compiled_loops(True) if laborious and not use_compiled() else nullcontext()
 
 
 def spread(begins: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

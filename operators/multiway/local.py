@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.buffers import integers
 from mpcflow.compute.grouping.keys import KeyIndex
+from mpcflow.compute.jit.decorator import use_compiled
 from mpcflow.compute.key_types import comparable
 from mpcflow.compute.tables import BATCH_ROWS, take
 from mpcflow.operators.multiway import loops
@@ -26,8 +27,8 @@ from mpcflow.physical.server import Server
 _NO_NODE = np.iinfo(np.uint32).max
 _MATCHES = BATCH_ROWS // 4
 # The work of all servers together may dwarf the input. Past these, the compiled loops take over.
-_MOST_PLAIN_NODES = 10_000_000
-_MOST_PLAIN_CANDIDATES = 20_000_000
+_MOST_PLAIN_NODES = 8_000_000
+_MOST_PLAIN_CANDIDATES = 10_000_000
 _MOST_PLAIN_RESULTS = 20_000_000
 
 
@@ -91,7 +92,7 @@ class _Tries:
         nodes = sum(len(q) * (t.num_rows + 1) for q, t in zip(query.atoms, tables, strict=True))
         if nodes >= _NO_NODE:
             raise MpcflowError(f"{nodes:,} keys are too many for one server's tries. Raise p.")
-        self._large = nodes * p > _MOST_PLAIN_NODES
+        self._large = use_compiled() or nodes * p > _MOST_PLAIN_NODES
         self._codes = _pooled(nodes + self._domains.sum() + len(coders))
         self._first = _pooled(nodes)
         self.rows: list[np.ndarray] = []
