@@ -8,18 +8,22 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 
+class Behaviour:
+    """The base of all behaviours. The analyzer has a rule for each, in `predict/rules/`."""
+
+
 @dataclass(frozen=True)
-class Opaque:
+class Opaque(Behaviour):
     """Nothing is known: the analyzer has to call the kernel to learn what it gives."""
 
 
 @dataclass(frozen=True)
-class RowWise:
+class RowWise(Behaviour):
     """Output row i is computed from row i of the only input, and from nothing else."""
 
 
 @dataclass(frozen=True)
-class Filters:
+class Filters(Behaviour):
     """Keeps some rows of the only input, each by its own values. Any column passes through.
 
     `conditions` are (column, comparison, value) that every kept row meets, with comparison one
@@ -30,24 +34,24 @@ class Filters:
 
 
 @dataclass(frozen=True)
-class KeepsRows:
+class KeepsRows(Behaviour):
     """Keeps the first input's rows, but reorders them or adds columns that depend on order."""
 
 
 @dataclass(frozen=True)
-class AtMost:
+class AtMost(Behaviour):
     """Keeps `rows` rows of the only input, or all of them if there are fewer."""
 
     rows: int
 
 
 @dataclass(frozen=True)
-class Concatenates:
+class Concatenates(Behaviour):
     """Gives the rows of each input in turn."""
 
 
 @dataclass(frozen=True)
-class Groups:
+class Groups(Behaviour):
     """One row for each distinct value of `keys` in the only input.
 
     With no keys that is one row. `additive` names the output columns that grow in proportion
@@ -61,7 +65,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class Pairs(Behaviour):
     """A join of two inputs on equal keys; with no keys, every pair.
 
     `columns` gives, for each output column, the column of the left and of the right input that
@@ -76,7 +80,7 @@ class Pairs:
 
 
 @dataclass(frozen=True)
-class Summarises:
+class Summarises(Behaviour):
     """Statistics of the first input, for a control stage.
 
     `summarise(server, sample, rows, *others)` gives what the kernel would give for a part of
@@ -84,11 +88,6 @@ class Summarises:
     """
 
     summarise: Callable[..., pa.Table]
-
-
-Behaviour = (
-    Opaque | RowWise | Filters | KeepsRows | AtMost | Concatenates | Groups | Pairs | Summarises
-)
 
 
 def never_grows(behaviour: Behaviour) -> bool:

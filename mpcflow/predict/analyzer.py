@@ -8,24 +8,26 @@ from functools import partial
 import pyarrow as pa
 
 from mpcflow.logical.lowering import Size
-from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.nodes import Node, Shuffle
 from mpcflow.predict.choosing import can_rule_out_skew, choose, first_not_uneven
-from mpcflow.predict.facts import facts_of
 from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.forecaster import Forecaster
-from mpcflow.predict.front import LARGE, is_function
-from mpcflow.predict.memo import Memo
+from mpcflow.predict.graph import Memo
 from mpcflow.predict.passes.samples import SampleCache, Samples
 from mpcflow.predict.passes.scan import Scanner
-from mpcflow.predict.passes.watching import Watch
+from mpcflow.predict.properties.ancestry import LARGE, calls_user
+from mpcflow.predict.properties.row_counts import facts_of
+from mpcflow.predict.properties.widths import fixed_bytes, widths_of
 from mpcflow.predict.sizes import high_total
 from mpcflow.predict.sketch.sketch import CAP, Sketch
-from mpcflow.predict.sketcher import Evidence, Sketcher, rows_to_draw
-from mpcflow.predict.widths import fixed_bytes, widths_of
+from mpcflow.predict.sketching.candidates import CandidateKeys
+from mpcflow.predict.sketching.draws import rows_to_draw
+from mpcflow.predict.sketching.sketcher import Sketcher
+from mpcflow.predict.sketching.statistics import WHOLE_SAMPLE, Statistics
 
 _SAMPLE_ROWS = 50_000
-_GLANCE_ROWS = 8192
+_PILOT_ROWS = 8192
 # A size that is off by less than this factor is no reason for another pass.
 _MISJUDGED = 1.5
 
@@ -40,39 +42,42 @@ class Analyzer:
 
     def __init__(self, scanner: Scanner, mode: str, samples: SampleCache | None = None) -> None:
         cache, on_client = {} if samples is None else samples, mode == "choose"
-        self._mode = mode
-        self._evidence = Evidence(
-            scanner, mode in ("scan", "choose"), Samples(scanner, _SAMPLE_ROWS, cache), on_client
+        self._mode, self._chooses_as_scan = mode, mode in ("scan", "choose")
+        self._statistics = Statistics(
+            scanner,
+            Samples(scanner, _SAMPLE_ROWS, cache),
+            whole_rows=CAP if self._chooses_as_scan else WHOLE_SAMPLE,
+            may_scan=mode == "scan",
+            on_client=on_client,
         )
         self._facts = Memo(partial(facts_of, scanner.p))
         self._widths = Memo(partial(widths_of, _nothing_seen))
-        self._calls_user = Memo(_calls_user)
-        self._rough = None if mode == "metadata" else Sketcher(self._evidence, self._facts)
-        self._glance = Sketcher(
-            Evidence(scanner, False, Samples(scanner, _GLANCE_ROWS, cache), on_client), self._facts
-        )
-        self._glanced: dict[int, tuple[int, str]] = {}
+        self._calls_user = Memo(calls_user)
+        self._sampler = None if mode == "metadata" else Sketcher(self._statistics, self._facts)
+        pilot = Statistics(scanner, Samples(scanner, _PILOT_ROWS, cache), on_client=on_client)
+        self._pilot = Sketcher(pilot, self._facts)
+        self._pilot_picks: dict[int, tuple[int, str]] = {}  # by lineage
         self._sampled: dict[int, float | None] = {}  # rows by lineage
-        self._on_trust = True
-        self._trusted = False
+        self._has_scanned = False
+        self._has_provisional = False
 
     @property
     def rows_read(self) -> int:
         """The source rows read so far, counted again in each pass."""
-        return self._evidence.scanner.rows_read
+        return self._statistics.scanner.rows_read
 
     def size(self, node: Node) -> Size:
         """How large `node` is, from metadata or a bounded sample."""
         facts = self._facts(node)
         rows = facts.total
-        if self._rough is not None and not facts.full and self._may_sketch(node):
-            lineage = self._evidence.lineage(node)
+        if self._sampler is not None and not facts.full and self._may_sketch(node):
+            lineage = self._statistics.lineage(node)
             if lineage not in self._sampled:
-                self._rough.sketch({node: ()})
-                sketch = self._rough.made.get(node)
+                self._sampler.sketch({node: ()})
+                sketch = self._sampler.made.get(node)
                 self._sampled[lineage] = rows if sketch is None else self._total(node, sketch)
             misjudged = self._is_misjudged(lineage)
-            rows = self._evidence.totals[lineage] if misjudged else self._sampled[lineage]
+            rows = self._statistics.totals[lineage] if misjudged else self._sampled[lineage]
         if rows is None:
             return Size(most=facts.most)
         width = fixed_bytes(schema_of(node)) + sum(self._widths(node).values())
@@ -80,11 +85,10 @@ class Analyzer:
 
     def _total(self, node: Node, sketch: Sketch) -> float:
         """Where no scan will correct it, a size is the most that the sample allows."""
-        if self._mode == "scan":
-            return sketch.total
-        high = high_total(sketch, self._evidence.place(node).source_rows)
-        most = self._facts(node).most
-        return high if most is None else min(high, most)
+        rows, most = sketch.total, self._facts(node).most
+        if self._mode != "scan":
+            rows = high_total(sketch, self._statistics.ancestry(node).source_rows)
+        return rows if most is None else min(rows, most)
 
     def _may_sketch(self, node: Node) -> bool:
         return self._mode != "choose" or not self._calls_user(node)
@@ -93,60 +97,52 @@ class Analyzer:
         self, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node], first_even: bool
     ) -> tuple[int, str] | None:
         """The index of the best of an operator's algorithms and why, if samples can tell."""
-        if self._rough is None or not all(self._may_sketch(root) for _, root in candidates):
+        if self._sampler is None or not all(self._may_sketch(root) for _, root in candidates):
             return None
         if first_even and self._is_scanned(inputs):
-            operator = self._evidence.lineage(candidates[-1][1])
-            if self._on_trust and operator not in self._glanced:
-                self._glanced[operator] = first_not_uneven(self._glance, candidates, inputs)
-            if pick := self._glanced.get(operator):
+            operator = self._statistics.lineage(candidates[-1][1])
+            if not self._has_scanned and operator not in self._pilot_picks:
+                self._pilot_picks[operator] = first_not_uneven(self._pilot, candidates, inputs)
+            if pick := self._pilot_picks.get(operator):
                 is_final = pick[0] == len(candidates) - 1
-                if is_final or self._on_trust:
-                    self._trusted |= not is_final
+                if is_final or not self._has_scanned:
+                    self._has_provisional |= not is_final
                     return pick
-        return choose(self._rough, candidates, inputs, first_even)
+        return choose(self._sampler, candidates, inputs, first_even)
 
     def is_contradicted(self) -> bool:
         """Whether to choose again, now that the scan decides.
 
-        That is so if an algorithm was taken on trust, or the samples were wrong about a size.
+        That is so if a choice was provisional, or the samples were wrong about a size.
         """
-        again = (
-            self._mode == "scan"
-            and self._on_trust
-            and (self._trusted or any(map(self._is_misjudged, self._sampled)))
-        )
-        self._on_trust = self._mode != "scan"
-        return again
+        if self._mode != "scan" or self._has_scanned:
+            return False
+        self._has_scanned = True
+        return self._has_provisional or any(map(self._is_misjudged, self._sampled))
 
     def _is_misjudged(self, lineage: int) -> bool:
-        sampled, counted = self._sampled[lineage], self._evidence.totals.get(lineage)
+        sampled, counted = self._sampled[lineage], self._statistics.totals.get(lineage)
         if sampled is None or counted is None:
             return False
         return max(sampled, counted) > _MISJUDGED * min(sampled, counted)
 
     def forget_stages(self) -> None:
         """Drop the sketches that later plans take over: their stages may route differently."""
-        self._evidence.kept.clear()
+        self._statistics.kept.clear()
 
     def _is_scanned(self, inputs: Sequence[Node]) -> bool:
-        """Whether `predict` will count where these large inputs go, and see enough to choose."""
-        places, p = list(map(self._evidence.place, inputs)), self._evidence.scanner.p
-        rows = [place.source_rows for place in places]
-        large = sum(rows) > LARGE and min(rows) > CAP and all(place.front for place in places)
+        """Whether a scan would count where these large inputs go, and see enough to choose."""
+        upstream, p = list(map(self._statistics.ancestry, inputs)), self._statistics.scanner.p
+        rows = [each.source_rows for each in upstream]
+        large = sum(rows) > LARGE and min(rows) > CAP and all(each.scannable for each in upstream)
         drawn = rows_to_draw(sum(rows), p)
-        return self._evidence.may_scan and large and can_rule_out_skew(rows, drawn, p)
+        return self._chooses_as_scan and large and can_rule_out_skew(rows, drawn, p)
 
     def predict(self, root: Node, stages: Sequence[Shuffle]) -> Forecast:
         """The loads of `stages`, and of the result `root`."""
-        watch = Watch(self._glance, self._evidence.place)
-        rough = None if self._mode == "choose" else self._rough
-        return Forecaster(root, stages, self._evidence, rough, watch).forecast()
-
-
-def _calls_user(node: Node, *inputs: bool) -> bool:
-    users_router = isinstance(node, Shuffle) and not traits_of(node, 1).builtin
-    return any(inputs) or is_function(node) or users_router
+        candidates = CandidateKeys(self._pilot, self._statistics.ancestry)
+        sampler = None if self._mode == "choose" else self._sampler
+        return Forecaster(root, stages, self._statistics, sampler, candidates).forecast()
 
 
 def _nothing_seen(node: Node) -> pa.Table | None:

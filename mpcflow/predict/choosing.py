@@ -12,22 +12,21 @@ from itertools import islice
 import numpy as np
 
 from mpcflow.logical.schemas import traits_of
-from mpcflow.physical.behaviour import Pairs
-from mpcflow.physical.nodes import Map, Node, Shuffle, upstream
-from mpcflow.predict.front import sent_by
-from mpcflow.predict.memo import feeds
-from mpcflow.predict.needs import united
+from mpcflow.physical.nodes import Node, Shuffle, upstream
+from mpcflow.predict.graph import inputs_of, sent_by
+from mpcflow.predict.properties.columns import united
+from mpcflow.predict.rules.rule import rule_of
 from mpcflow.predict.sketch.sketch import Sketch
-from mpcflow.predict.sketcher import Sketcher
+from mpcflow.predict.sketching.sketcher import Sketcher
 
 # A load within this factor of the mean is even.
 _EVEN = 1.3
 # A later algorithm must cost less than this share of an earlier one's.
 _CLEARLY_LESS = 0.8
 # Estimates that may be off by more than this factor decide nothing.
-_TOO_DOUBTFUL = math.log(2.5)
+_MOST_ERROR = math.log(2.5)
 # Behind built-in operators alone, it is the number of rows that may be off, more than their keys.
-_TOO_DOUBTFUL_COUNT = math.log(4)
+_MOST_ERROR_OF_A_COUNT = math.log(4)
 # By bad luck, a sample may have met a key this many times too few.
 _UNSEEN = 2
 # A join of two samples gives rows random partners, so one's values come up this often by chance.
@@ -150,8 +149,8 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
     load = sum(float(np.max(rows)) for rows in loads.values())
     mean = sum(float(np.mean(rows)) for rows in loads.values())
     output = sketcher.made[root]
-    too_doubtful = _TOO_DOUBTFUL if sketcher.place(root).functions else _TOO_DOUBTFUL_COUNT
-    risky = any(sketcher.made[stage].doubt > too_doubtful for stage in stages)
+    most_error = _MOST_ERROR if sketcher.ancestry(root).functions else _MOST_ERROR_OF_A_COUNT
+    risky = any(sketcher.made[stage].uncertainty.error > most_error for stage in stages)
     share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
     risky = risky or any(_hidden_pairs(sketcher, node) > _MOST_HIDDEN * share for node in own)
     return _Trial(strategy, load, mean, output, share, risky, len(stages))
@@ -159,9 +158,8 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
 
 def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
     """The most rows that one key could give a server in a join, and not show in the samples."""
-    if not isinstance(node, Map) or not isinstance(behaviour := node.kernel.behaviour, Pairs):
-        return 0
-    if behaviour.how in ("semi", "anti") or any(n not in sketcher.made for n in feeds(node)):
+    rule = rule_of(node)
+    if not rule.pairs_rows or any(parent not in sketcher.made for parent in inputs_of(node)):
         return 0
     sides = [sketcher.made[parent] for parent in node.inputs]
     spread_out = any(
@@ -170,7 +168,7 @@ def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:
     )
     if spread_out or all(side.complete for side in sides):
         return 0
-    keys = behaviour.left_on, behaviour.right_on
+    keys = rule.join_keys
     sketcher.sketch(united(zip(node.inputs, map(set, keys), strict=True)))
     if any(parent not in sketcher.made for parent in node.inputs):
         return math.inf
@@ -181,8 +179,10 @@ def _largest_unseen(sketcher: Sketcher, node: Node, keys: Sequence[str]) -> floa
     """The most rows that a key may have, given how often the sample has met any."""
     flat = sketcher.made[node].uncovered()
     largest = float(np.bincount(flat.index(keys).codes, flat.weights).max(initial=0))
-    if flat.rate >= 1:
+    if flat.design.rate >= 1:
         return largest
-    if sketcher.made.get(sent_by(node), flat).blur:
-        largest = max(min(largest, 1 / flat.rate), largest - _CHANCE_COPIES / flat.rate)
-    return largest + _UNSEEN / flat.rate
+    if sketcher.made.get(sent_by(node), flat).uncertainty.value_error:
+        largest = max(
+            min(largest, 1 / flat.design.rate), largest - _CHANCE_COPIES / flat.design.rate
+        )
+    return largest + _UNSEEN / flat.design.rate

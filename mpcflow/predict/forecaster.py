@@ -11,48 +11,55 @@ import pyarrow as pa
 
 from mpcflow.compute.sizes import fixed_width, row_bytes
 from mpcflow.logical.schemas import schema_of, traits_of
-from mpcflow.physical.behaviour import Filters, KeepsRows, Pairs, RowWise
 from mpcflow.physical.nodes import Node, Shuffle, Source, upstream
 from mpcflow.physical.reader import Reader
-from mpcflow.predict.facts import Facts, counted, facts_of
+from mpcflow.predict.estimators.heavy import StageKeys, stage_keys
+from mpcflow.predict.facts import Facts, counted
 from mpcflow.predict.forecast import Forecast, Load
-from mpcflow.predict.front import behaviour_of, is_function, stays
-from mpcflow.predict.heavy import StageKeys, stage_keys
-from mpcflow.predict.memo import Memo, feeds
-from mpcflow.predict.needs import Needed
+from mpcflow.predict.graph import Memo, inputs_of, is_function, stays
 from mpcflow.predict.passes.reservoir import Draw, Drawn, Finder
-from mpcflow.predict.passes.scan import Count, varying
-from mpcflow.predict.passes.watching import Watch
-from mpcflow.predict.sketch.sketch import Grade, Sketch
-from mpcflow.predict.sketcher import Evidence, Sketcher
-from mpcflow.predict.widths import fixed_bytes, may_change_type, widths_of
+from mpcflow.predict.passes.scan import Count
+from mpcflow.predict.properties.columns import Needed
+from mpcflow.predict.properties.row_counts import facts_of
+from mpcflow.predict.properties.widths import fixed_bytes, may_change_type, varying, widths_of
+from mpcflow.predict.rules.rule import rule_of
+from mpcflow.predict.sketch.sketch import Sketch
+from mpcflow.predict.sketch.uncertainty import Grade
+from mpcflow.predict.sketching.candidates import CandidateKeys
+from mpcflow.predict.sketching.sketcher import Sketcher
+from mpcflow.predict.sketching.statistics import Statistics
 
 # Sixteen folds can agree by luck.
-_LEAST_DOUBT = 0.01
+_LEAST_ERROR = 0.01
 
 
 class Forecaster:
-    """Predicts the `stages` and the result of one plan. Without `rough`, from metadata alone."""
+    """Predicts the `stages` and the result of one plan. Without `sampler`, from metadata alone."""
 
     def __init__(
         self,
         root: Node,
         stages: Sequence[Shuffle],
-        evidence: Evidence,
-        rough: Sketcher | None,
-        watch: Watch,
+        statistics: Statistics,
+        sampler: Sketcher | None,
+        candidates: CandidateKeys,
     ) -> None:
-        self._root, self._stages, self._evidence, self._watch = root, stages, evidence, watch
+        self._root, self._stages, self._statistics, self._candidates = (
+            root,
+            stages,
+            statistics,
+            candidates,
+        )
         self._key_rows: dict[Shuffle, tuple[pa.Table, np.ndarray]] = {}
-        self._p = evidence.scanner.p
+        self._p = statistics.scanner.p
         self._nodes = upstream([*stages, root])
         self._counts: dict[Shuffle, Count] = {}
         self._rows: dict[Node, np.ndarray] = {}
         self._facts = Memo(self._facts_of)
         self._widths = Memo(lambda node, *inputs: widths_of(self._seen, node, *inputs))
-        self._sketcher = rough
-        if rough is not None and evidence.may_scan:
-            self._sketcher = Sketcher(evidence, lambda node: self._facts(node), rough)
+        self._sketcher = sampler
+        if sampler is not None and statistics.may_scan:
+            self._sketcher = Sketcher(statistics, lambda node: self._facts(node), sampler)
 
     def forecast(self) -> Forecast:
         """Read what the mode allows, and predict."""
@@ -78,13 +85,13 @@ class Forecaster:
     def _seen(self, node: Node) -> pa.Table | None:
         sketch = self._sketch(node)
         if isinstance(node, Source) and self._sketcher is not None:
-            return self._evidence.samples.specimen(node, None if sketch is None else sketch.table)
+            return self._statistics.samples.specimen(node, None if sketch is None else sketch.table)
         return node.memo.get("trial") if sketch is None else sketch.table
 
     def _read(self, sketcher: Sketcher) -> None:
-        """Count the front and draw the samples in one pass, then sketch the rest."""
+        """Count the scannable nodes and draw the samples in one pass, then sketch the rest."""
         stages = [stage for stage in self._stages if self._needs_count(stage)]
-        sketcher.spared = spared = self._behind_a_last_function()
+        sketcher.methods.spared = spared = self._behind_a_last_function()
         nodes = [node for node in self._nodes if node not in spared and self._needs_total(node)]
         # Stand-ins for the counts show which other figures will follow from them.
         self._rows = dict.fromkeys([*stages, *nodes], np.ones(self._p, np.int64))
@@ -99,8 +106,8 @@ class Forecaster:
         drawn = self._survey(sketcher, stages, draws, needed)
         self._rows = {stage: count.rows for stage, count in self._counts.items()}
         self._rows |= {node: drawn[node].counts for node in nodes}
-        self._evidence.totals |= {
-            self._evidence.lineage(n): int(self._rows[n].sum()) for n in nodes
+        self._statistics.totals |= {
+            self._statistics.lineage(n): int(self._rows[n].sum()) for n in nodes
         }
         self._facts = Memo(self._facts_of)
         sketcher.make(needed, {node: drawn[node] for node in samples})
@@ -108,16 +115,23 @@ class Forecaster:
     def _survey(
         self, sketcher: Sketcher, stages: Sequence[Shuffle], draws: dict[Node, Draw], needed: Needed
     ) -> dict[Node, Drawn]:
-        """Count `stages` and make the `draws`, with an eye on the keys that may be heavy."""
-        watched = {s: d for s in stages if (d := self._watch.to_count(s, self._key_columns(s)))}
-        partners = list(self._watch.partners(needed)) if self._evidence.may_scan else []
-        asks = [*((stage.data, draw) for stage, draw in watched.items()), *partners, *draws.items()]
-        self._counts, found = self._evidence.scanner.survey(stages, asks)
-        for stage, draw in watched.items():
+        """Count `stages` and make the `draws`, and count the candidate heavy keys too."""
+        key_draws = {
+            s: d for s in stages if (d := self._candidates.to_count(s, self._key_columns(s)))
+        }
+        partners = list(self._candidates.partners(needed)) if self._statistics.may_scan else []
+        asks = [
+            *((stage.data, draw) for stage, draw in key_draws.items()),
+            *partners,
+            *draws.items(),
+        ]
+        self._counts, found = self._statistics.scanner.survey(stages, asks)
+        for stage, draw in key_draws.items():
             self._key_rows[stage] = draw.among, found.pop(0).key_rows
         for node, draw in partners:
             assert draw.among is not None
-            sketcher.at_hand[node, tuple(draw.among.column_names)] = draw.among, found.pop(0)
+            key = node, tuple(draw.among.column_names)
+            sketcher.look_ups.prefetched[key] = draw.among, found.pop(0)
         return dict(zip(draws, found, strict=True))
 
     def _behind_a_last_function(self) -> set[Node]:
@@ -130,20 +144,23 @@ class Forecaster:
         return found
 
     def _needs_count(self, stage: Shuffle) -> bool:
-        place = self._evidence.place
-        front = place(stage).front or all(place(parent).front for parent in feeds(stage))
+        ancestry = self._statistics.ancestry
+        scannable = ancestry(stage).scannable or all(
+            ancestry(parent).scannable for parent in inputs_of(stage)
+        )
         sized = stage.control and varying(schema_of(stage))
-        return self._evidence.may_scan and front and bool(sized or not self._facts(stage).exact)
+        return (
+            self._statistics.may_scan and scannable and bool(sized or not self._facts(stage).exact)
+        )
 
     def _needs_total(self, node: Node) -> bool:
         """Whether to count a node that is no stage: the result, a source or a filter."""
-        if not self._evidence.may_scan or isinstance(node, Shuffle):
+        if not self._statistics.may_scan or isinstance(node, Shuffle):
             return False
         if isinstance(node, Source) and node.conditions:
             return False
-        filters = isinstance(behaviour_of(node), Filters)
-        matters = node is self._root or filters or isinstance(node, Source)
-        return matters and self._evidence.place(node).front and not self._facts(node).exact
+        matters = node is self._root or rule_of(node).worth_counting or isinstance(node, Source)
+        return matters and self._statistics.ancestry(node).scannable and not self._facts(node).exact
 
     def _key_columns(self, stage: Shuffle) -> tuple[str, ...]:
         return () if stage.control else traits_of(stage, self._p).keys
@@ -152,7 +169,7 @@ class Forecaster:
         facts, sketch = self._facts(node), self._sketch(node)
         if facts.exact:
             load = Load("exact", facts.caps)
-        elif sketch is not None and sketch.counted:
+        elif sketch is not None and sketch.uncertainty.counted:
             load = Load("exact", _whole(sketch.spread.rows))
         elif sketch is not None:
             load = _estimate(sketch, facts)
@@ -192,7 +209,7 @@ class Forecaster:
         if isinstance(node, Shuffle) and node in self._counts:
             return self._counts[node].bytes, self._counts[node].sized
         sketch = self._sketch(node)
-        if sketch is None or sketch.grade is Grade.ESTIMATE:
+        if sketch is None or sketch.uncertainty.grade is Grade.ESTIMATE:
             return 0, ()
         sized = [name for name in varying(schema_of(node)) if name in sketch.table.column_names]
         sizes = sketch.weights * row_bytes(sketch.table.select(sized))
@@ -201,7 +218,7 @@ class Forecaster:
 
     def _with_keys(self, loads: dict[Shuffle, Load]) -> dict[Shuffle, Load]:
         """`loads` with their heavy keys, which are counted in full where the stage was."""
-        joins = [node for node in self._nodes if isinstance(behaviour_of(node), Pairs)]
+        joins = [node for node in self._nodes if rule_of(node).join_keys]
         outputs = {side: self._sketch(join) for join in joins for side in join.inputs}
         found: dict[Shuffle, StageKeys] = {}
         for stage in self._stages:
@@ -215,14 +232,14 @@ class Forecaster:
         return loads | {stage: keys.added_to(loads[stage]) for stage, keys in found.items()}
 
     def _count_keys(self, keys: dict[Shuffle, pa.Table]) -> dict[Shuffle, np.ndarray]:
-        """Each stage's rows with each of its `keys`. Those that were not watched take a pass."""
+        """Each stage's rows with each of its `keys`. Those that were no candidates take a pass."""
         found = {}
-        for stage, (watched, rows) in self._key_rows.items():
-            if stage in keys and (places := Finder(watched)(keys[stage])).min() >= 0:
-                found[stage] = rows[places]
+        for stage, (candidates, rows) in self._key_rows.items():
+            if stage in keys and (at := Finder(candidates)(keys[stage])).min() >= 0:
+                found[stage] = rows[at]
         rest = [stage for stage in keys if stage not in found]
         asks = [(stage.data, Draw((), 0, 0, among=keys[stage])) for stage in rest]
-        drawn = self._evidence.scanner.survey([], asks)[1]
+        drawn = self._statistics.scanner.survey([], asks)[1]
         return found | {stage: each.key_rows for stage, each in zip(rest, drawn, strict=True)}
 
     def _input(self) -> tuple[int | None, int | None]:
@@ -258,7 +275,7 @@ class Forecaster:
 
 
 def _estimate(sketch: Sketch, facts: Facts) -> Load:
-    spread, factor = sketch.spread, math.exp(max(sketch.doubt, _LEAST_DOUBT))
+    spread, factor = sketch.spread, math.exp(max(sketch.uncertainty.error, _LEAST_ERROR))
     rows, low, high = spread.rows, spread.low / factor, spread.high * factor + 1
     if facts.full and facts.most is not None:
         low = max(low, facts.most / sketch.p)
@@ -267,7 +284,7 @@ def _estimate(sketch: Sketch, facts: Facts) -> Load:
     rows = _whole(rows)
     heaviest = int(rows.max())
     low, high = min(max(0, math.floor(low)), heaviest), max(math.ceil(high), heaviest)
-    return Load("estimate", rows, low=low, high=high, why=sketch.why or "from a sample")
+    return Load("estimate", rows, low=low, high=high, why=sketch.uncertainty.why or "from a sample")
 
 
 def _whole(rows: np.ndarray) -> np.ndarray:
@@ -279,4 +296,4 @@ def _whole(rows: np.ndarray) -> np.ndarray:
 
 
 def _keeps_count(node: Node) -> bool:
-    return stays(node) or isinstance(behaviour_of(node), RowWise | KeepsRows)
+    return stays(node) or rule_of(node).keeps_count

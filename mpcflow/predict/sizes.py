@@ -9,10 +9,10 @@ from mpcflow.predict.sketch.sketch import Sketch
 
 def high_total(sketch: Sketch, source_rows: int) -> float:
     """The sketch's total, and the rows that bad luck may have kept out of it."""
-    if sketch.counted:
+    if sketch.uncertainty.counted:
         return sketch.total
     rows = len(sketch)
-    weight = sketch.total / rows if rows else 1 / max(sketch.rate, 1e-12)
+    weight = sketch.total / rows if rows else 1 / max(sketch.design.rate, 1e-12)
     # About the upper end of a Poisson count's range.
-    unlucky = max(0.0, 1 - sketch.rate) * weight * (2 * math.sqrt(rows) + 4)
-    return sketch.total + unlucky + sketch.missed * source_rows
+    unlucky = max(0.0, 1 - sketch.design.rate) * weight * (2 * math.sqrt(rows) + 4)
+    return sketch.total + unlucky + sketch.uncertainty.missed * source_rows

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from mpcflow.predict.estimators.distinct import unseen_groups
 from mpcflow.predict.passes.reservoir import Draw, Reservoir, merged
-from mpcflow.predict.rules.groups import unseen_groups
 from mpcflow.predict.sketch.spread import from_folds
 
 SIZES = {

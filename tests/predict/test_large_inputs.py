@@ -59,7 +59,7 @@ def test_the_scan_overrules_samples_that_missed_a_heavy_key(facts, model, cluste
     assert max(figures["output"]["measured"]["rows"]) < 1.2 * ROWS / 64
 
 
-def test_skew_that_a_glance_shows_costs_no_pass_for_the_hash_join(facts):
+def test_skew_that_a_pilot_sample_shows_costs_no_pass_for_the_hash_join(facts):
     figures = joined(facts, "bad_all_over").plan(64).to_dict()
     assert strategy(figures) == "skew"
     assert figures["planning"]["rows_read"] < 1.02 * BOTH
@@ -87,7 +87,7 @@ def test_a_total_over_all_rows_is_planned_without_reading_any(facts):
 @pytest.mark.parametrize(
     ("key", "heavy", "passes"), [("bad_all_over", [7], 1), ("bad_twice", [7, 8], 2)]
 )
-def test_heavy_keys_take_a_pass_of_their_own_only_if_the_glance_missed_one(
+def test_heavy_keys_take_a_pass_of_their_own_only_if_the_pilot_missed_one(
     facts, key, heavy, passes
 ):
     figures = facts.select(key).shuffle(key).plan(64).to_dict()

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.logical.schemas import source_bytes
-from mpcflow.physical.behaviour import Groups
 from mpcflow.physical.nodes import Node, Source
-from mpcflow.predict.front import behaviour_of
+from mpcflow.predict.rules.rule import rule_of
 from mpcflow.runtime.layout import Resources
 
 # Beside a part, a task holds the one before it, and what filters and decoding leave.
@@ -24,7 +23,7 @@ class TooLargeToRead(MpcflowError):
 
 def require_room(nodes: Sequence[Node], p: int, resources: Resources) -> None:
     """Refuse a pass over `nodes` if a worker cannot hold a server's part on each thread."""
-    combines = any(isinstance(behaviour_of(node), Groups) for node in nodes)
+    combines = any(rule_of(node).combines for node in nodes)
     row_bytes = _ROUTING_BYTES + combines * _COMBINING_BYTES
     task = sum(
         _largest_share(node, p)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -63,8 +64,8 @@ def _ticket(word: np.uint64) -> np.int64:
     return np.int64(word >> np.uint64(11))
 
 
-def _uniforms(numbers: np.ndarray) -> np.ndarray:
-    """For each number, one from 0 to 1 that looks random. The mixing is SplitMix64's."""
+def _uniforms(numbers: Any) -> Any:
+    """For a number or an array, as many from 0 to 1 that look random, by SplitMix64's mixing."""
     word = np.uint64(numbers) * np.uint64(0x9E3779B97F4A7C15)
     word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -10,13 +10,16 @@ import pyarrow as pa
 from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.nodes import Source
 from mpcflow.physical.reader import Reader, Sample
-from mpcflow.predict.front import LARGE
 from mpcflow.predict.passes.reservoir import blank
-from mpcflow.predict.passes.scan import Scanner, varying
-from mpcflow.predict.rules.step import Step
+from mpcflow.predict.passes.scan import Scanner
+from mpcflow.predict.properties.ancestry import LARGE
+from mpcflow.predict.properties.widths import varying
 from mpcflow.predict.sketch.clusters import Clusters
-from mpcflow.predict.sketch.sketch import CAP, FOLDS, Grade, Sketch, dealt, of_rows
+from mpcflow.predict.sketch.design import FOLDS
+from mpcflow.predict.sketch.sketch import CAP, Sketch, dealt, of_rows
 from mpcflow.predict.sketch.spread import Spread
+from mpcflow.predict.sketch.target import Target
+from mpcflow.predict.sketch.uncertainty import Grade
 
 # The samples that have been read, by their size and reader. They depend on the seed, and not on p.
 SampleCache = dict[int, dict[Reader, Sample]]
@@ -34,48 +37,51 @@ class Samples:
         self._cache = cache
         self._specimens: dict[tuple[Reader, tuple[str, ...]], pa.Table] = {}
 
-    def sketch(self, step: Step) -> Sketch:
+    def sketch(self, target: Target) -> Sketch:
         """The sketch of a source."""
-        assert isinstance(step.node, Source)
-        reader, p = step.node.reader, step.p
+        assert isinstance(target.node, Source)
+        reader, p = target.node.reader, target.p
         counts = reader.counts(p)
         counts = np.full(p, reader.estimated_rows / p) if counts is None else counts
-        if step.wanted:
-            sample = self._sample(reader, step, self._rows)
-            table, positions = sample.table.select(step.wanted), sample.positions
+        if target.wanted:
+            sample = self._sample(reader, target, self._rows)
+            table, positions = sample.table.select(target.wanted), sample.positions
         else:
             table, positions = blank(self._rows), (np.arange(self._rows) + 0.5) / self._rows
         rows = max(1, len(positions))
         ranks = (np.arange(len(positions)) + 0.5) / rows
         # Rows from a few stretches stand for all servers', unless their keys tie them to one.
-        placed = positions if reader.properties(p, step.seed).hashed else ranks
+        placed = positions if reader.properties(p, target.seed).hashed else ranks
         rate = min(1.0, rows / max(counts.sum(), 1))
-        return replace(
-            of_rows(table, dealt(placed, counts), p, Grade.ESTIMATE),
-            weights=np.full(len(positions), 1 / rate),
-            folds=(ranks * _STRETCHES).astype(np.int16) % FOLDS,
-            spread=Spread.certain(counts),
-            rate=rate,
-            doubt=0.02 if reader.rows is not None else 0.15,
-            spaced=True,
-            clusters=Clusters.of(positions),
-            why="from a sample",
-            runs=rows > 1 and bool(np.mean(np.diff(positions) < 0.5 / rows) > 0.5),
+        return (
+            replace(
+                of_rows(table, dealt(placed, counts), p, Grade.ESTIMATE),
+                weights=np.full(len(positions), 1 / rate),
+                spread=Spread.certain(counts),
+            )
+            .with_design(
+                folds=(ranks * _STRETCHES).astype(np.int16) % FOLDS,
+                rate=rate,
+                spaced=True,
+                clusters=Clusters.of(positions),
+                runs=rows > 1 and bool(np.mean(np.diff(positions) < 0.5 / rows) > 0.5),
+            )
+            .with_uncertainty(error=0.02 if reader.rows is not None else 0.15, why="from a sample")
         )
 
-    def whole(self, step: Step) -> Sketch:
+    def whole(self, target: Target) -> Sketch:
         """The sketch of a small source with all its rows, if its reader can count them."""
-        assert isinstance(step.node, Source)
-        reader, counts = step.node.reader, step.node.reader.counts(step.p)
+        assert isinstance(target.node, Source)
+        reader, counts = target.node.reader, target.node.reader.counts(target.p)
         if counts is None:
-            return self.sketch(step)
+            return self.sketch(target)
         table = blank(int(counts.sum()))
-        if step.wanted:
-            table = self._sample(reader, step, CAP).table.select(step.wanted)
+        if target.wanted:
+            table = self._sample(reader, target, CAP).table.select(target.wanted)
         if table.num_rows != counts.sum():
-            return self.sketch(step)
-        servers = np.arange(step.p, dtype=np.int32).repeat(counts)
-        return of_rows(table, servers, step.p, Grade.LITERAL)
+            return self.sketch(target)
+        servers = np.arange(target.p, dtype=np.int32).repeat(counts)
+        return of_rows(table, servers, target.p, Grade.LITERAL)
 
     def specimen(self, source: Source, seen: pa.Table | None) -> pa.Table:
         """A few values of each varying column: a Parquet footer can understate them by far."""
@@ -95,14 +101,14 @@ class Samples:
         self._scanner.rows_read += sample.rows_read
         return sample.table
 
-    def _sample(self, reader: Reader, step: Step, rows: int) -> Sample:
+    def _sample(self, reader: Reader, target: Target, rows: int) -> Sample:
         read = self._cache.setdefault(rows, {})
         held = read.get(reader)
-        missing = [n for n in step.wanted if held is None or n not in held.table.column_names]
+        missing = [n for n in target.wanted if held is None or n not in held.table.column_names]
         if missing:
             # A seed for each reader, or tables in the same order would give the same rows.
             number = list(read).index(reader) if held else len(read)
-            sample = reader.sample(missing, rows, step.seed + number)
+            sample = reader.sample(missing, rows, target.seed + number)
             if held is None:
                 self._scanner.rows_read += sample.rows_read
             else:

@@ -11,18 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.compiler.pruning import prune
-from mpcflow.compute.sizes import fixed_width, table_bytes
+from mpcflow.compute.sizes import table_bytes
 from mpcflow.logical.schemas import schema_of, source_bytes, traits_of
 from mpcflow.physical.kernel import Part
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, rewrite, upstream
 from mpcflow.physical.routers import Router, Routes, Stay, Traits, reads, traits
 from mpcflow.physical.routing import route
 from mpcflow.physical.server import Server
-from mpcflow.predict.memo import feeds
-from mpcflow.predict.needs import united
+from mpcflow.predict.graph import inputs_of
 from mpcflow.predict.passes.footprint import require_room
 from mpcflow.predict.passes.histograms import add_bytes, add_rows
 from mpcflow.predict.passes.reservoir import Draw, Drawn, Reservoir, Share, merged
+from mpcflow.predict.properties.columns import united
+from mpcflow.predict.properties.widths import varying
 from mpcflow.runtime.deployment import Deployment
 from mpcflow.runtime.executors.executor import Executor
 from mpcflow.runtime.session import Session, Visit
@@ -96,7 +97,7 @@ class Scanner:
             joined.setdefault(node, set()).update(columns)
         pruned = dict(zip(joined, prune(joined), strict=True))
         nodes = list(pruned.values())
-        behind = upstream(nodes, feeds)
+        behind = upstream(nodes, inputs_of)
         sources = [node for node in behind if isinstance(node, Source)]
         require_room(behind, self.p, self._executor.resources)
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
@@ -106,8 +107,8 @@ class Scanner:
                 rows = rows * len(servers) // self.p
         self.rows_read += rows
         at = {node: i for i, node in enumerate(pruned)}
-        places = [at[node] for node in bare]
-        visit = Visit(nodes, partial(_by_place, collect, places), servers=servers)
+        positions = [at[node] for node in bare]
+        visit = Visit(nodes, partial(_by_position, collect, positions), servers=servers)
         deployment = Deployment.of(self._executor, self.p, self.seed, source_bytes(sources))
         return Session(deployment).visit([visit])[0]
 
@@ -116,13 +117,10 @@ class Scanner:
 
     def _tally(self, stage: Shuffle, at: Mapping[Node, int], read: Collection[str]) -> _Tally:
         sized = tuple(name for name in varying(schema_of(stage)) if name in read)
-        places = [at[node] for node in feeds(stage)]
-        return _Tally(stage.name, stage.router, traits_of(stage, self.p), stage.step, places, sized)
-
-
-def varying(schema: pa.Schema) -> list[str]:
-    """The columns whose values differ in size."""
-    return [field.name for field in schema if fixed_width(field.type) is None]
+        positions = [at[node] for node in inputs_of(stage)]
+        return _Tally(
+            stage.name, stage.router, traits_of(stage, self.p), stage.step, positions, sized
+        )
 
 
 def _to_count(stage: Shuffle) -> list[str]:
@@ -138,7 +136,7 @@ def _bare(node: Node) -> Node:
         return node
     if isinstance(node.router, Stay) and schema_of(node).equals(schema_of(node.data)):
         return node.data
-    return replace(node, inputs=tuple(feeds(node)), waits=0) if node.waits else node
+    return replace(node, inputs=tuple(inputs_of(node)), waits=0) if node.waits else node
 
 
 def _only_to(servers: list[int], p: int, node: Node) -> Node:
@@ -171,17 +169,17 @@ class _OnlyTo(Router):
 
 @dataclass(frozen=True)
 class _Tally:
-    """Counts one stage. `places` says which of a visit's nodes are its rows and side inputs."""
+    """Counts one stage. `positions` says which of a visit's nodes are its rows and side inputs."""
 
     name: str
     router: Router
     traits: Traits
     step: int
-    places: list[int]
+    positions: list[int]
     sized: tuple[str, ...]
 
     def add(self, sums: np.ndarray, server: Server, tables: Sequence[pa.Table]) -> None:
-        table, *sides = (tables[place] for place in self.places)
+        table, *sides = (tables[i] for i in self.positions)
         if not table.num_rows:
             return
         sized = table.select(self.sized)
@@ -198,13 +196,14 @@ class _Tally:
             add_bytes(column, rows, servers, sums[1])
 
 
-def _by_place(collect: Any, places: list[int], visited: Visited) -> Any:
-    """Hand `collect` the part at each of `places`. One that is asked for twice is kept whole."""
-    if len(set(places)) == len(places):
+def _by_position(collect: Any, positions: list[int], visited: Visited) -> Any:
+    """Hand `collect` the part at each of `positions`. One that is asked for twice is kept whole."""
+    if len(set(positions)) == len(positions):
         return collect(visited)
     whole = ((server, [part.table() for part in parts]) for server, parts in visited)
     return collect(
-        (server, [Part(tables[i].schema, [tables[i]]) for i in places]) for server, tables in whole
+        (server, [Part(tables[i].schema, [tables[i]]) for i in positions])
+        for server, tables in whole
     )
 
 
@@ -218,9 +217,9 @@ def _survey(
         tables = [part.table() for part in parts]
         for tally, into in zip(tallies, sums, strict=True):
             tally.add(into, server, tables)
-        for (place, _, copied), share in zip(draws, shares, strict=True):
+        for (i, _, copied), share in zip(draws, shares, strict=True):
             if server.index == 0 or not copied:
-                share.add(server.index, tables[place])
+                share.add(server.index, tables[i])
     return sums, [share.close() for share in shares]
 
 

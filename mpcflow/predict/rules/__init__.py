@@ -1,1 +1,1 @@
-"""How a sketch gets through each kind of node."""
+"""One rule for each behaviour of a kernel. A new file here joins the others by itself."""

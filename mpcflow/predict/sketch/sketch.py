@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,35 +15,16 @@ from mpcflow.compute.grouping.keys import KeyIndex, factorize
 from mpcflow.compute.tables import take
 from mpcflow.predict.forecast import HeavyKey
 from mpcflow.predict.passes.reservoir import Drawn, only
-from mpcflow.predict.sketch.clusters import Clusters
+from mpcflow.predict.sketch.design import FOLDS, SURE, Design
 from mpcflow.predict.sketch.spread import Spread, from_folds, from_servers
+from mpcflow.predict.sketch.uncertainty import Grade, Uncertainty
 
 # The most rows that a sketch keeps.
 CAP = 1 << 18
-FOLDS = 16
-# The fold of a row that was not left to chance.
-SURE = -1
 
 
 class Unknown(Exception):
     """A node cannot be sketched. The message says why."""
-
-
-class Grade(IntEnum):
-    """How true a sketch is."""
-
-    ESTIMATE = 0
-    MULTISET = 1  # each server has just these values, as often as their weights say
-    LITERAL = 2  # these are the rows, in their order
-
-
-@dataclass(frozen=True)
-class Cover:
-    """The only servers that a sketch has rows of: see `spread.from_servers`."""
-
-    alone: np.ndarray
-    typical: np.ndarray
-    boosts: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -61,33 +42,15 @@ class Heavy:
 
 @dataclass(frozen=True)
 class Sketch:
-    """Row i of `table` lies on `servers[i]` and stands for `weights[i]` rows. Servers ascend.
-
-    A true row had a chance of `rate` to be in it. Rows that chance took or left together share
-    one of `fold_count` folds, so the folds differ as independent samples would.
-    """
+    """Row i of `table` lies on `servers[i]` and stands for `weights[i]` rows. Servers ascend."""
 
     table: pa.Table
     servers: np.ndarray
     weights: np.ndarray
-    folds: np.ndarray
     spread: Spread
-    grade: Grade = Grade.ESTIMATE
-    counted: bool = False  # the spread is exact
-    rate: float = 1.0
-    fold_count: int = FOLDS
-    doubt: float = 0.0  # the log of a factor by which assumptions may be off
-    why: str = ""
+    design: Design
+    uncertainty: Uncertainty
     everywhere: bool = False  # every server holds the rows that server 0 does
-    cover: Cover | None = None
-    whole: tuple[str, ...] = ()  # rows with equal values of these were taken together
-    runs: bool = False  # neighbouring rows were taken together
-    by_servers: bool = False  # rows that were once on one server were taken together
-    spaced: bool = False  # neighbouring rows were seldom both taken
-    blur: float = 0.0  # more doubt, if some values are acted on: they were made from too few rows
-    hits: np.ndarray | None = None  # how many sampled rows a combiner has merged into each
-    clusters: Clusters | None = None
-    missed: float = 0.0  # a share of the sources that the sample did not visit, and may be here
     heavy: Heavy | None = None  # a join's keys with the most output
     _indexes: dict[tuple[str, ...], tuple[pa.Table, KeyIndex]] = field(default_factory=dict)
 
@@ -107,7 +70,15 @@ class Sketch:
     @property
     def complete(self) -> bool:
         """Whether no row was left out."""
-        return self.rate >= 1 and self.cover is None
+        return self.design.rate >= 1 and self.design.cover is None
+
+    def with_design(self, **changes: Any) -> Sketch:
+        """With those fields of its `Design` changed."""
+        return replace(self, design=replace(self.design, **changes))
+
+    def with_uncertainty(self, **changes: Any) -> Sketch:
+        """With those fields of its `Uncertainty` changed."""
+        return replace(self, uncertainty=replace(self.uncertainty, **changes))
 
     def index(self, columns: Sequence[str]) -> KeyIndex:
         """The keys in `columns`. Versions of a sketch share it for as long as they have those."""
@@ -141,9 +112,7 @@ class Sketch:
             table=take(self.table, rows),
             servers=self.servers.take(rows),
             weights=self.weights.take(rows) if weights is None else weights,
-            folds=self.folds.take(rows),
-            hits=None if self.hits is None else self.hits[rows],
-            clusters=self.clusters and self.clusters.pick(rows),
+            design=self.design.pick(rows),
             _indexes={},
         )
 
@@ -154,46 +123,59 @@ class Sketch:
         servers = servers.astype(np.int32, copy=False).take(order)
         return replace(picked, servers=servers, everywhere=False)
 
-    def doubted(self, doubt: float, why: str = "") -> Sketch:
+    def estimated(self, error: float, why: str = "") -> Sketch:
         """As an estimate that rests on one more assumption."""
-        doubt = math.hypot(self.doubt, doubt)
-        return replace(self, grade=Grade.ESTIMATE, doubt=doubt, why=why or self.why)
+        error = math.hypot(self.uncertainty.error, error)
+        return self.with_uncertainty(
+            grade=Grade.ESTIMATE, error=error, why=why or self.uncertainty.why
+        )
 
     def left_of(self, before: Sketch) -> Sketch:
         """As the rows that a step has kept of `before`: it may keep others that went unsampled."""
-        if self.clusters is None or before.clusters is None:
+        left, had = self.design.clusters, before.design.clusters
+        if left is None or had is None:
             return self
-        return replace(self, missed=max(self.missed, self.clusters.missed(before.clusters)))
+        return self.with_uncertainty(missed=max(self.uncertainty.missed, left.missed(had)))
 
     def acted_on(self) -> Sketch:
         """For a step whose rows depend on the values."""
-        return replace(self.doubted(self.blur), blur=0.0) if self.blur else self
+        return (
+            self.estimated(self.uncertainty.value_error).with_uncertainty(value_error=0.0)
+            if self.uncertainty.value_error
+            else self
+        )
 
     def recounted(self, before: Spread | None = None) -> Sketch:
         """With the spread that its rows point to. It was `before`, if they have not moved."""
-        p, exact = self.p, self.grade > Grade.ESTIMATE
+        p, exact = self.p, self.uncertainty.grade > Grade.ESTIMATE
         own, filled = np.zeros(p), np.flatnonzero(np.diff(self.starts))
         own[filled] = np.add.reduceat(self.weights, self.starts[filled])
-        if self.cover is not None and before is not None:
-            spread, boosts = from_servers(own, self.cover.alone, self.cover.typical, before)
-            return replace(
-                self, spread=spread, cover=replace(self.cover, boosts=boosts), counted=False
+        if self.design.cover is not None and before is not None:
+            spread, boosts = from_servers(
+                own, self.design.cover.alone, self.design.cover.typical, before
             )
-        if exact or self.rate >= 1:
+            return (
+                replace(self, spread=spread)
+                .with_design(cover=replace(self.design.cover, boosts=boosts))
+                .with_uncertainty(counted=False)
+            )
+        if exact or self.design.rate >= 1:
             spread = Spread.certain(own)
         else:
-            cells = (self.folds.astype(np.int64) + 1) * p + self.servers
-            table = np.bincount(cells, self.weights, (self.fold_count + 1) * p).reshape(-1, p)
+            cells = (self.design.folds.astype(np.int64) + 1) * p + self.servers
+            table = np.bincount(cells, self.weights, (self.design.fold_count + 1) * p).reshape(
+                -1, p
+            )
             shape = np.ones(p) if before is None or self.everywhere else before.rows
-            spread = from_folds(table[0].astype(float), table[1:], self.rate, shape)
+            spread = from_folds(table[0].astype(float), table[1:], self.design.rate, shape)
             # A few more sampled rows, or any at all, could have come up.
             spread = replace(spread, high=spread.high + 3 * self._typical_weight())
         if self.everywhere:
             spread = replace(spread, rows=np.full(p, own[0]))
-        return replace(self, spread=spread, counted=exact and own.max() < 2**53)
+        return replace(self, spread=spread).with_uncertainty(counted=exact and own.max() < 2**53)
 
     def _typical_weight(self) -> float:
-        return float(self.weights.mean()) if len(self) else 1 / max(self.rate, 1e-12)
+        return float(self.weights.mean()) if len(self) else 1 / max(self.design.rate, 1e-12)
 
     def parts(self) -> Iterator[tuple[int, pa.Table]]:
         """Each server with its rows."""
@@ -218,30 +200,28 @@ class Sketch:
         share = cap / len(self)
         rows = np.flatnonzero(rng.random(len(self)) < share)
         kept = self.pick(rows, self.weights[rows] / share)
-        return replace(kept.left_to_chance(rng), rate=self.rate * share, whole=())
+        return kept.left_to_chance(rng).with_design(rate=self.design.rate * share, whole=())
 
     def left_to_chance(self, rng: np.random.Generator) -> Sketch:
         """With a fold for each row that was sure."""
-        chance = rng.integers(self.fold_count, size=len(self), dtype=np.int16)
-        folds = np.where(self.folds == SURE, chance, self.folds)
-        return replace(self.doubted(0, self.why or "from a sample"), folds=folds)
+        chance = rng.integers(self.design.fold_count, size=len(self), dtype=np.int16)
+        folds = np.where(self.design.folds == SURE, chance, self.design.folds)
+        return self.estimated(0, self.uncertainty.why or "from a sample").with_design(folds=folds)
 
     def uncovered(self) -> Sketch:
         """With the covered servers' rows weighted to stand for those of all servers."""
-        if self.cover is None or self.cover.boosts is None:
+        if self.design.cover is None or self.design.cover.boosts is None:
             return self
-        typical, count = self.cover.typical, int(self.cover.typical.sum())
+        typical, count = self.design.cover.typical, int(self.design.cover.typical.sum())
         stands_in = typical[self.servers]
-        weights = self.weights * self.cover.boosts[self.servers]
+        weights = self.weights * self.design.cover.boosts[self.servers]
         # Each server is a fold. A lone one is cut into folds of rows, which understates the noise.
         ranks = (np.cumsum(typical) - 1)[self.servers] if count > 1 else np.arange(len(self))
         fold_count = min(count, FOLDS) if count > 1 else FOLDS
-        return replace(
-            self.doubted(0 if count > 1 else 0.7),
-            weights=weights,
+        return replace(self.estimated(0 if count > 1 else 0.7), weights=weights).with_design(
             folds=np.where(stands_in, ranks % fold_count, SURE).astype(np.int16),
             fold_count=fold_count,
-            rate=self.rate * count / (self.p - int(self.cover.alone.sum())),
+            rate=self.design.rate * count / (self.p - int(self.design.cover.alone.sum())),
             by_servers=True,
             cover=None,
             hits=None,
@@ -260,11 +240,13 @@ class Sketch:
     def even(self) -> Sketch:
         """A version with rows on all servers that have any, and one weight on each server."""
         sketch = self.uncovered().levelled()
-        sparse = sketch.rate < 1 and (np.diff(sketch.starts) == 0)[sketch.spread.rows >= 1].any()
-        if sketch.everywhere or not len(sketch) or not (sparse or self.cover is not None):
+        sparse = (
+            sketch.design.rate < 1 and (np.diff(sketch.starts) == 0)[sketch.spread.rows >= 1].any()
+        )
+        if sketch.everywhere or not len(sketch) or not (sparse or self.design.cover is not None):
             return sketch
         servers = dealt((np.arange(len(sketch)) + 0.5) / len(sketch), sketch.spread.rows)
-        if self.cover is not None:
+        if self.design.cover is not None:
             servers = np.random.default_rng(0).permutation(servers)
         return sketch.moved(servers)
 
@@ -273,16 +255,23 @@ class Sketch:
         if not len(self) or self.weights.min() == self.weights.max():
             return self
         ends = np.cumsum(self.weights)
-        if self.grade > Grade.ESTIMATE and ends[-1] <= CAP:
+        if self.uncertainty.grade > Grade.ESTIMATE and ends[-1] <= CAP:
             rows = np.arange(len(self)).repeat(self.weights.astype(np.int64))
             return self.pick(rows, np.ones(len(rows)))
         count = max(1, min(round(ends[-1]), max(len(self), CAP // 4)))
         rows = np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))
         picked = self.pick(rows, np.full(count, ends[-1] / count))
         if picked.weights[0] <= self.weights.min():
-            return picked.doubted(0.02)
+            return picked.estimated(0.02)
         picked = picked.left_to_chance(np.random.default_rng(0))
-        return replace(picked, rate=self.rate * count_distinct(rows) / len(self), runs=True)
+        return picked.with_design(
+            rate=self.design.rate * count_distinct(rows) / len(self), runs=True
+        )
+
+
+def are_literal(sketches: Sequence[Sketch]) -> bool:
+    """Whether all `sketches` have the very rows of their nodes."""
+    return all(sketch.uncertainty.grade is Grade.LITERAL for sketch in sketches)
 
 
 def keys_on_servers(table: pa.Table, keys: Sequence[str], servers: np.ndarray | None) -> pa.Table:
@@ -304,7 +293,9 @@ def of_rows(table: pa.Table, servers: np.ndarray, p: int, grade: Grade) -> Sketc
     count = len(servers)
     blank = Spread.certain(np.zeros(p))
     sure = np.full(count, SURE, np.int16)
-    return Sketch(table, servers, np.ones(count), sure, blank, grade).recounted()
+    return Sketch(
+        table, servers, np.ones(count), blank, Design(sure), Uncertainty(grade)
+    ).recounted()
 
 
 def of_drawn(drawn: Drawn, rng: np.random.Generator) -> Sketch:
@@ -312,12 +303,14 @@ def of_drawn(drawn: Drawn, rng: np.random.Generator) -> Sketch:
     sketch = of_rows(drawn.table, drawn.servers, len(drawn.counts), Grade.LITERAL)
     if drawn.rate >= 1:
         return sketch
-    return replace(
-        sketch.left_to_chance(rng),
-        weights=sketch.weights / drawn.rate,
-        rate=drawn.rate,
-        spread=Spread.certain(drawn.counts),
-        counted=True,
+    return (
+        replace(
+            sketch.left_to_chance(rng),
+            weights=sketch.weights / drawn.rate,
+            spread=Spread.certain(drawn.counts),
+        )
+        .with_design(rate=drawn.rate)
+        .with_uncertainty(counted=True)
     )
 
 

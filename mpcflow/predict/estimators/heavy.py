@@ -12,7 +12,9 @@ from mpcflow.base.coercion import common_type
 from mpcflow.compute.tables import take
 from mpcflow.predict.forecast import HeavyKey, Load
 from mpcflow.predict.passes.reservoir import Finder
-from mpcflow.predict.sketch.sketch import SURE, Grade, Heavy, Sketch
+from mpcflow.predict.sketch.design import SURE
+from mpcflow.predict.sketch.sketch import Heavy, Sketch
+from mpcflow.predict.sketch.uncertainty import Grade
 
 _MOST_KEYS = 10
 # A sample must have met a key this often to call it heavy.
@@ -57,7 +59,9 @@ def stage_keys(
         chosen = np.union1d(chosen, later[later >= 0])
     heavy = _described(sketch, keys, codes, first[chosen])
     each = [replace(key, rows=key.rows // copies) for key in heavy.keys]
-    return StageKeys(heavy.table, each, len(first) if sketch.grade > Grade.ESTIMATE else None)
+    return StageKeys(
+        heavy.table, each, len(first) if sketch.uncertainty.grade > Grade.ESTIMATE else None
+    )
 
 
 def heavy_keys(sketch: Sketch, columns: Sequence[str]) -> Heavy | None:
@@ -79,13 +83,15 @@ def _heavy_groups(sketch: Sketch, codes: np.ndarray, first: np.ndarray) -> np.nd
         return np.zeros(0, np.int64)
     rows, loads = np.bincount(codes, sketch.weights), sketch.spread.rows
     heavy = rows >= min(loads.mean() / 4, max(loads.sum() / 20, 10 * rows.mean()))
-    uneven, builtin = loads.max() > 1.25 * loads.mean(), rows > 1
-    if sketch.rate < 1 and (uneven or heavy.any()):
-        builtin &= np.bincount(codes, np.where(sketch.folds == SURE, _LEAST_HITS, 1)) >= _LEAST_HITS
+    uneven, credible = loads.max() > 1.25 * loads.mean(), rows > 1
+    if sketch.design.rate < 1 and (uneven or heavy.any()):
+        credible &= (
+            np.bincount(codes, np.where(sketch.design.folds == SURE, _LEAST_HITS, 1)) >= _LEAST_HITS
+        )
     if uneven:
-        there = np.where(sketch.servers[first] == loads.argmax(), rows * builtin, 0)
+        there = np.where(sketch.servers[first] == loads.argmax(), rows * credible, 0)
         heavy[there.argmax()] |= there.max() >= (loads.max() - loads.mean()) / 10
-    chosen = np.flatnonzero(heavy & builtin)
+    chosen = np.flatnonzero(heavy & credible)
     return chosen[np.argsort(-rows[chosen], stable=True)[:_MOST_KEYS]]
 
 

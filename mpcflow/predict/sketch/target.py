@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,18 +10,30 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mpcflow.compute.sizes import fixed_width
 from mpcflow.compute.tables import concat
-from mpcflow.physical.kernel import Kernel
+from mpcflow.logical.schemas import schema_of
+from mpcflow.physical.kernel import Kernel, Needs
 from mpcflow.physical.nodes import Map, Node, Slot
 from mpcflow.physical.server import Server
-from mpcflow.predict.needs import narrowed
 from mpcflow.predict.passes.reservoir import only
-from mpcflow.predict.sketch.sketch import CAP, Grade, Sketch, Unknown, of_rows
+from mpcflow.predict.sketch.sketch import CAP, Sketch, Unknown, of_rows
+from mpcflow.predict.sketch.uncertainty import Grade
 from mpcflow.runtime.task.pipeline import run_kernel
 
 
+def narrowed(node: Map, wanted: Collection[str]) -> tuple[Kernel, Needs]:
+    """`Kernel.narrow`, also where only the number of rows is wanted."""
+    inputs = [schema_of(parent) for parent in node.inputs]
+    if wanted:
+        return node.kernel.narrow(frozenset(wanted), *inputs)
+    narrowest = sorted(schema_of(node), key=lambda field: fixed_width(field.type) is None)
+    options = [node.kernel.narrow({field.name}, *inputs) for field in narrowest[:8]]
+    return min(options, key=lambda option: sum(map(len, option[1])))
+
+
 @dataclass(frozen=True)
-class Step:
+class Target:
     """A node that is to be sketched with the `wanted` columns."""
 
     node: Node
@@ -31,7 +43,7 @@ class Step:
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def server(self, index: int) -> Server:
-        """The server as the run will hand it to this step."""
+        """The server as the run will hand it to this target."""
         return Server(int(index), self.p, self.seed, self.node.step, self._shared)
 
     @cached_property
@@ -45,14 +57,14 @@ class Step:
         assert isinstance(self.node, Map)
         return narrowed(self.node, self.wanted)[0]
 
-    def bind(self, *tables: pa.Table) -> Map:
+    def bind(self, *tables: pa.Table, kernel: Kernel | None = None) -> Map:
         """The node on inputs like `tables`."""
         inputs = tuple(Slot(schema=table.schema) for table in tables)
-        return Map(kernel=self.kernel, inputs=inputs, step=self.node.step)
+        return Map(kernel=kernel or self.kernel, inputs=inputs, step=self.node.step)
 
-    def once(self, *tables: pa.Table) -> pa.Table:
-        """The kernel's output for these inputs, if it is the same on any server."""
-        return run_kernel(self.bind(*tables), self.server(0), tables)
+    def once(self, *tables: pa.Table, kernel: Kernel | None = None) -> pa.Table:
+        """The output of the kernel, or of another, if it is the same on any server."""
+        return run_kernel(self.bind(*tables, kernel=kernel), self.server(0), tables)
 
     def on_each_server(self, inputs: Sequence[Sketch], grade: Grade) -> Sketch:
         """The kernel's output on every server, taking each row of `inputs` for one row."""

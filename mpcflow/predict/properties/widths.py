@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import pyarrow as pa
 
 from mpcflow.compute.sizes import fixed_width, table_bytes
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.behaviour import Pairs
 from mpcflow.physical.nodes import Map, Node, Source
-from mpcflow.predict.memo import feeds
-from mpcflow.predict.needs import narrowed
-from mpcflow.predict.passes.scan import varying
-
-Widths = Mapping[str, float]
-
-# For a value of which nothing is known.
-_USUAL = 20.0
+from mpcflow.predict.rules.rule import USUAL_WIDTH, Widths, rule_of
 
 
 def widths_of(seen: Callable[[Node], pa.Table | None], node: Node, *inputs: Widths) -> Widths:
@@ -36,19 +28,14 @@ def widths_of(seen: Callable[[Node], pa.Table | None], node: Node, *inputs: Widt
 def _inherited(node: Node, name: str, inputs: tuple[Widths, ...]) -> float:
     if isinstance(node, Source):
         return node.reader.column_bytes(name)
-    if not feeds(node):
-        return _USUAL
-    if not isinstance(node, Map):
-        return inputs[0][name]
-    if isinstance(behaviour := node.kernel.behaviour, Pairs):
-        origins = zip(inputs, behaviour.columns[name], strict=True)
-        return max(side.get(column or "", 4.0) for side, column in origins)
-    if same := [side[name] for side in inputs if name in side]:
-        return sum(same) / len(same)
-    if not node.kernel.builtin:
-        return _USUAL
-    read = zip(inputs, narrowed(node, {name})[1], strict=True)
-    return sum(side[column] for side, needs in read for column in needs if column in side) or _USUAL
+    if isinstance(node, Map) and inputs:
+        return rule_of(node).width(node, name, *inputs)
+    return inputs[0][name] if inputs else USUAL_WIDTH
+
+
+def varying(schema: pa.Schema) -> list[str]:
+    """The columns whose values differ in size."""
+    return [field.name for field in schema if fixed_width(field.type) is None]
 
 
 def fixed_bytes(schema: pa.Schema) -> int:

@@ -14,10 +14,10 @@ from mpcflow.compute.grouping.keys import KeyIndex, null_keys
 from mpcflow.compute.key_types import comparable
 from mpcflow.compute.tables import concat, take
 from mpcflow.physical.reader import Reader
+from mpcflow.predict.estimators.distinct import is_sorted, sightings, unseen_groups
 from mpcflow.predict.passes.reservoir import Finder
-from mpcflow.predict.rules.groups import is_sorted, sightings, unseen_groups
-from mpcflow.predict.rules.local import together
 from mpcflow.predict.sketch.sketch import Sketch, keys_on_servers
+from mpcflow.predict.sketch.union import together
 
 # A sample that has met a key this often knows its rows well enough.
 _WELL_KNOWN = 32
@@ -32,14 +32,14 @@ LookUp = Callable[[pa.Table], Sketch]
 class Side:
     """One input of a join. `origins` tells whether two samples could share their rows.
 
-    Looking up the keys that are `at_hand` takes no pass.
+    Looking up the keys that are `prefetched` takes no pass.
     """
 
     sketch: Sketch
     on: tuple[str, ...]
     origins: frozenset[Reader]
     look_up: LookUp | None = None
-    at_hand: pa.Table | None = None
+    prefetched: pa.Table | None = None
 
     @cached_property
     def keys(self) -> pa.Table:
@@ -62,7 +62,7 @@ class Match:
     codes: np.ndarray
     likely: np.ndarray
     scale: np.ndarray | float = 1.0
-    doubt: float = 0.0
+    error: float = 0.0
     guessed: bool = False
 
     @cached_property
@@ -73,21 +73,21 @@ class Match:
 
 def match(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generator) -> Match:
     """The partners of the rows of `side`."""
-    if other.sketch.rate >= 1 or not side.on:
+    if other.sketch.design.rate >= 1 or not side.on:
         return _among(side, other, nulls_equal)
     if other.look_up is None:
         return _guessed(side, other, nulls_equal, rng)
     found = _completed(other, side.keys)
-    doubt = 0.0 if found.sketch.rate >= 1 else 0.05
-    return replace(_among(side, found, nulls_equal), doubt=doubt)
+    error = 0.0 if found.sketch.design.rate >= 1 else 0.05
+    return replace(_among(side, found, nulls_equal), error=error)
 
 
-def match_at_hand(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generator) -> Match:
-    """`match` with no pass over `other`: only the keys at hand are looked up."""
-    if other.at_hand is None or other.sketch.rate >= 1:
+def match_prefetched(side: Side, other: Side, nulls_equal: bool, rng: np.random.Generator) -> Match:
+    """`match` with no pass over `other`: only the prefetched keys are looked up."""
+    if other.prefetched is None or other.sketch.design.rate >= 1:
         return match(side, replace(other, look_up=None), nulls_equal, rng)
-    other = _completed(other, other.at_hand, keep_rest=True)
-    return _guessed(side, other, nulls_equal, rng, other.at_hand)
+    other = _completed(other, other.prefetched, keep_rest=True)
+    return _guessed(side, other, nulls_equal, rng, other.prefetched)
 
 
 def is_among(keys: pa.Table, known: pa.Table | None) -> np.ndarray:
@@ -100,12 +100,12 @@ def is_among(keys: pa.Table, known: pa.Table | None) -> np.ndarray:
 def with_costly_keys(side: Side, other: Side) -> Side:
     """`side` with all its rows of keys that are so heavy in `other` that one row matters."""
     sketch, partners = side.sketch, other.sketch
-    if sketch.rate >= 1 or side.look_up is None or not side.on or not len(partners):
+    if sketch.design.rate >= 1 or side.look_up is None or not side.on or not len(partners):
         return side
     index = partners.index(other.on)
     codes, first = index.codes, index.first
-    matters = max(_WELL_KNOWN, sketch.rate * (sketch.total + partners.total) / sketch.p / 20)
-    sure = partners.rate >= 1 or _met(partners, codes, len(first), 2 * _COMMON)
+    matters = max(_WELL_KNOWN, sketch.design.rate * (sketch.total + partners.total) / sketch.p / 20)
+    sure = partners.design.rate >= 1 or _met(partners, codes, len(first), 2 * _COMMON)
     if not np.any(sure):
         return side
     costly = first[sure & (np.bincount(codes, partners.weights) >= matters)]
@@ -124,8 +124,8 @@ def _completed(side: Side, keys: pa.Table, *, keep_rest: bool = False) -> Side:
         return replace(side, sketch=kept)
     found = side.look_up(take(keys, index.first[~known]).rename_columns(side.on))
     both = together(concat([kept.table, found.table], kept.table.schema), [kept, found])
-    rate = kept.rate if keep_rest else found.rate
-    sketch = replace(both, spread=kept.spread, rate=rate, everywhere=kept.everywhere)
+    rate = kept.design.rate if keep_rest else found.design.rate
+    sketch = replace(both, spread=kept.spread, everywhere=kept.everywhere).with_design(rate=rate)
     return replace(side, sketch=sketch)
 
 
@@ -135,9 +135,9 @@ def _met(sketch: Sketch, codes: np.ndarray, keys: int, times: int) -> np.ndarray
     if not often.any():
         return often
     rows = np.flatnonzero(np.append(often, False).take(codes))
-    folds = np.zeros((np.count_nonzero(often), sketch.fold_count + 1), bool)
-    folds[np.cumsum(often)[codes[rows]] - 1, sketch.folds[rows]] = True
-    often[often] = folds.sum(axis=1) >= min(times, sketch.fold_count) / 2
+    folds = np.zeros((np.count_nonzero(often), sketch.design.fold_count + 1), bool)
+    folds[np.cumsum(often)[codes[rows]] - 1, sketch.design.folds[rows]] = True
+    often[often] = folds.sum(axis=1) >= min(times, sketch.design.fold_count) / 2
     return often
 
 
@@ -179,12 +179,12 @@ def _guessed(
     rare = ~np.append(hits >= _COMMON, False).take(seen.codes) & ~is_among(side.keys, known)
     rare &= nulls_equal | ~null_keys(side.keys)
     if not rare.any() or not len(rare_groups):
-        return replace(seen, doubt=0.1)
-    their_keys = len(rare_groups) + unseen_groups(hits, theirs.rate)[0]
+        return replace(seen, error=0.1)
+    their_keys = len(rare_groups) + unseen_groups(hits, theirs.design.rate)[0]
     index = mine.index(side.on)
     my_codes, my_first = (index.codes, index.first) if theirs.everywhere else mine.groups(side.on)
     my_hits = sightings(mine, my_codes)[rare.take(my_first)]
-    my_keys = len(my_hits) + unseen_groups(my_hits, mine.rate)[0]
+    my_keys = len(my_hits) + unseen_groups(my_hits, mine.design.rate)[0]
     degree = max(1.0, weights[rare_groups].sum() / their_keys)
     contained = degree * min(1, their_keys / my_keys)
     met = np.flatnonzero(rare & (seen.codes >= 0))
@@ -193,13 +193,15 @@ def _guessed(
     votes = say * mine.weights
     counted = float((weights[seen.codes[met]] * votes[met]).sum() / votes.sum())
     overlap = len(np.unique(seen.codes[met]))
-    aligned = all(each.sketch.spaced and is_sorted(each.keys.column(0)) for each in (side, other))
+    aligned = all(
+        each.sketch.design.spaced and is_sorted(each.keys.column(0)) for each in (side, other)
+    )
     independent = not side.origins & other.origins and not aligned
-    expected = say.sum() * contained * theirs.rate
+    expected = say.sum() * contained * theirs.design.rate
     if independent and max(overlap, expected) >= 30:
-        average, doubt = counted, 2.5 / math.sqrt(overlap + 1)
+        average, error = counted, 2.5 / math.sqrt(overlap + 1)
     else:
-        average, doubt = contained, 0.7
+        average, error = contained, 0.7
     strangers = rng.choice(rare_groups, len(index.first)).take(index.codes)
     codes = np.where(rare & (seen.codes < 0), strangers, seen.codes)
     scale = np.where(rare, average / np.append(weights[:-1], 1).take(codes), 1)
@@ -209,5 +211,5 @@ def _guessed(
     # A heavy key has its own partners, not the average, and one server feels the difference.
     largest = rare_pairs.max() / max(pairs / mine.p, 1)
     luck = min(largest, 1) * (0.3 + math.log(max(1, degree / max(average, 1e-3))))
-    doubt = 0.05 + luck + doubt * rare_pairs.sum() / max(pairs, 1)
-    return replace(seen, codes=codes, likely=likely, scale=scale, doubt=doubt, guessed=True)
+    error = 0.05 + luck + error * rare_pairs.sum() / max(pairs, 1)
+    return replace(seen, codes=codes, likely=likely, scale=scale, error=error, guessed=True)

@@ -13,45 +13,42 @@ import pyarrow as pa
 
 from mpcflow.compute.grouping.keys import factorize
 from mpcflow.compute.tables import take
+from mpcflow.predict.estimators.distinct import group_weights, sightings
 from mpcflow.predict.passes.reservoir import Finder
-from mpcflow.predict.rules.groups import group_weights, sightings
-from mpcflow.predict.rules.step import Step
 from mpcflow.predict.sketch.sketch import Sketch, keys_on_servers
+from mpcflow.predict.sketch.target import Target
 from mpcflow.runtime.task.pipeline import run_kernel
 
 # A sample of an earlier function's servers may leave out a whole kind of rows.
-_TWO_DEEP_DOUBT = math.log(4)
+_TWO_DEEP_ERROR = math.log(4)
 _KEYS_TO_TRY = 20
 # So few rows do not tell a join of several samples from a filter.
 _TOO_FEW = 30
 
 
-def grown(step: Step, output: Sketch, inputs: Sequence[Sketch], again: Sequence[int]) -> Sketch:
+def grown(target: Target, output: Sketch, inputs: Sequence[Sketch], again: Sequence[int]) -> Sketch:
     """`output`, weighted. The function may be called twice more on each server of `again`."""
     samples = [sketch for sketch in inputs if is_sample(sketch)]
     found = _as_groups(output, samples[0]) if len(samples) == 1 else None
     if found is None:
         whole = sum(len(output.part(server)) for server in again)
-        halves = sum(_rows_from_halves(step, inputs, server) for server in again)
+        halves = sum(_rows_from_halves(target, inputs, server) for server in again)
         rate = statistics.geometric_mean(map(_share_held, samples))
-        factor, doubt = _growth(rate, whole, halves, len(samples))
-        found = output.weights * factor, doubt
-    weights, doubt = found
-    if any(sketch.spaced for sketch in samples[1:]):
-        doubt = math.hypot(doubt, math.log(len(samples)))  # they may be samples of one table
+        factor, error = _growth(rate, whole, halves, len(samples))
+        found = output.weights * factor, error
+    weights, error = found
+    if any(sketch.design.spaced for sketch in samples[1:]):
+        error = math.hypot(error, math.log(len(samples)))  # they may be samples of one table
     if len(output) and weights.mean() > 1.05:
-        output = replace(output.left_to_chance(step.rng), rate=1 / weights.mean())
-    by_servers = any(sketch.by_servers for sketch in inputs)
+        output = output.left_to_chance(target.rng).with_design(rate=1 / weights.mean())
+    by_servers = any(sketch.design.by_servers for sketch in inputs)
     return replace(
-        output.doubted(math.hypot(doubt, _TWO_DEEP_DOUBT * by_servers)),
-        weights=weights,
-        runs=any(sketch.runs for sketch in inputs),
-        by_servers=by_servers,
-    )
+        output.estimated(math.hypot(error, _TWO_DEEP_ERROR * by_servers)), weights=weights
+    ).with_design(runs=any(sketch.design.runs for sketch in inputs), by_servers=by_servers)
 
 
 def _as_groups(output: Sketch, sample: Sketch) -> tuple[np.ndarray, float] | None:
-    """Weights and their doubt, if the function gave one row for each value of some columns."""
+    """Weights and their error, if the function gave one row for each value of some columns."""
     sample = sample.pick(np.flatnonzero(np.diff(output.starts)[sample.servers]))
     if not 0 < len(output) < len(sample) or sample.everywhere:
         return None
@@ -70,9 +67,9 @@ def _as_groups(output: Sketch, sample: Sketch) -> tuple[np.ndarray, float] | Non
         if len(first) == len(output):
             groups = Finder(take(held, first))(keys_on_servers(output.table, keys, output.servers))
             if np.array_equal(np.sort(groups), np.arange(len(first))):
-                sample = replace(sample, rate=_share_held(sample), by_servers=False)
-                weights, doubt = group_weights(sample, codes, sightings(sample, codes))
-                return weights[groups], doubt
+                sample = sample.with_design(rate=_share_held(sample), by_servers=False)
+                weights, error = group_weights(sample, codes, sightings(sample, codes))
+                return weights[groups], error
     return None
 
 
@@ -86,20 +83,22 @@ def _share_held(sketch: Sketch) -> float:
     return min(1.0, 1 / sketch.weights.mean()) if len(sketch) else 1.0
 
 
-def _rows_from_halves(step: Step, inputs: Sequence[Sketch], server: int) -> int:
+def _rows_from_halves(target: Target, inputs: Sequence[Sketch], server: int) -> int:
     """The rows that two calls give, each with half of the server's sampled rows."""
     halves = []
     for sketch in inputs:
         part = sketch.part(server)
-        first = step.rng.permutation(len(part)) % 2 == 0
+        first = target.rng.permutation(len(part)) % 2 == 0
         split = [take(part, np.flatnonzero(first == which)) for which in (True, False)]
         halves.append(split if is_sample(sketch) else [part, part])
     calls = zip(*halves, strict=True)
-    return sum(len(run_kernel(step.bind(*tables), step.server(server), tables)) for tables in calls)
+    return sum(
+        len(run_kernel(target.bind(*tables), target.server(server), tables)) for tables in calls
+    )
 
 
 def _growth(rate: float, whole: int, halves: int, inputs: int) -> tuple[float, float]:
-    """The factor from a sample's output to that of all rows, and its doubt.
+    """The factor from a sample's output to that of all rows, and its error.
 
     The sample gave `whole` rows, and its two halves `halves` together: just as many if the
     function takes rows one by one, more if it combines them, half as many if it pairs them.
@@ -109,16 +108,16 @@ def _growth(rate: float, whole: int, halves: int, inputs: int) -> tuple[float, f
         return rate**-inputs, 0.7 * doublings * inputs
     if not halves or (inputs > 1 and halves < _TOO_FEW):
         return rate**-inputs, 0.35 * doublings * inputs + 1 / math.sqrt(whole)
-    power, error = 1 + math.log2(whole / halves), 4 / math.sqrt(halves)
+    power, noise = 1 + math.log2(whole / halves), 4 / math.sqrt(halves)
     if whole == halves:
-        return 1 / rate, min(error, 1) * doublings / 2
+        return 1 / rate, min(noise, 1) * doublings / 2
     if power <= 0.02:
         return 1.0, 0.1
     if power < 1 and inputs == 1:
         most, least = rate**-power, _saturating(2**power, rate)
         return math.sqrt(most * least), 0.15 + math.log(most / least) / 1.5 + 0.05 * doublings
-    if abs(power - round(power)) < error:
-        return rate ** -min(round(power), 3), 0.1 + min(error, 0.25) * doublings / 2
+    if abs(power - round(power)) < noise:
+        return rate ** -min(round(power), 3), 0.1 + min(noise, 0.25) * doublings / 2
     return rate ** -min(power, 3), 0.2 + 0.25 * doublings
 
 

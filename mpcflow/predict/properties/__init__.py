@@ -1,0 +1,1 @@
+"""What follows for each node from the plan alone, with no row read."""

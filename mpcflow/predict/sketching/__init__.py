@@ -1,0 +1,1 @@
+"""Sketching a whole plan."""
