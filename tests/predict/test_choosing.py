@@ -7,7 +7,7 @@ import pytest
 
 import mpcflow as mf
 from mpcflow.logical.lowering import node_of
-from mpcflow.planning.drafts import Planner
+from mpcflow.planning.planner import Options, Planner
 from mpcflow.predict.analyzer import Analyzer
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.sketch.clusters import Clusters
@@ -17,7 +17,7 @@ DAYS, A_DAY = 100, 10_000
 
 def draft(flow, p, mode="choose"):
     """With no executor, any pass over the data would fail."""
-    planner = Planner(node_of(flow), False, 0, None)
+    planner = Planner(node_of(flow), Options(stateless=False, seed=0, optimize=True), None)
     return planner.draft(p, mode), planner.rows_read
 
 
@@ -92,6 +92,16 @@ def test_a_day_that_the_sample_missed_is_not_broadcast(days):
     for day in range(6):
         flow = days.filter(mf.col("day") == day).join(mf.range(20_000), "id")
         assert operators(flow, 16)[0].details != {"broadcast": "left"}
+
+
+@pytest.mark.parametrize("mode", ["choose", "metadata"])
+def test_a_day_that_statistics_show_to_be_small_is_broadcast(tmp_path, mode):
+    rows = np.arange(300_000)
+    pq.write_table(pa.table({"day": rows // 3000, "id": rows}), tmp_path / "t", row_group_size=3000)
+    day = mf.read_parquet(tmp_path / "t").filter(mf.col("day") == 41)
+    made = draft(mf.range(100_000).join(day, "id"), 16, mode)[0]
+    assert made.stateful.record.operators[0].algorithm.details == {"broadcast": "right"}
+    assert [load.rows.max() for load in made.forecast.stages.values()] == [3000]
 
 
 def test_a_filter_that_leaves_a_few_rows_of_every_visit_is_broadcast(days):

@@ -29,7 +29,12 @@ def _of_source(source: Source, p: int) -> Facts:
         facts = Facts(np.full(p, reader.rows), reader.rows, full=True)
     else:
         facts = Facts(guess=reader.estimated_rows)
-    return Facts(facts.caps, facts.most) if source.conditions else facts
+    if not source.conditions:
+        return facts
+    if facts.caps is None or facts.most is None:
+        return Facts()
+    most = facts.most - reader.skipped(source.conditions)
+    return Facts(np.minimum(facts.caps, most), most)
 
 
 def _of_stage(traits: Traits, sent: Facts, p: int) -> Facts:
