@@ -12,28 +12,37 @@ import pytest
 
 import mpcflow
 import mpcflow.operators
+from benchmarks.first_run import python_in
+from tests.cli.no_numba import numba_forbidden
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIRST_PAGES = [ROOT / "README.md", ROOT / "docs" / "tutorial.md"]
 
 
-def python_in(page):
-    """The page's blocks as one file, with nothing between them, as a reader counts their lines."""
-    return "".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
+def printed_by(page, folder):
+    (folder / "example.py").write_text(python_in(page), "utf-8")
+    command = [sys.executable, "example.py"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if python_in(page) and page not in FIRST_PAGES],
+    ids=lambda page: page.name,
 )
 def test_the_code_of_a_page_runs_from_top_to_bottom(page, tmp_path):
-    (tmp_path / "example.py").write_text(python_in(page), "utf-8")
-    done = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    if page.name in ("README.md", "tutorial.md"):
-        for shown in re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
-            assert shown in done.stdout
+    printed_by(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", FIRST_PAGES, ids=lambda page: page.name)
+def test_a_first_page_prints_what_it_shows_and_needs_no_compiler(page, tmp_path):
+    with numba_forbidden(tmp_path):
+        printed = printed_by(page, tmp_path)
+    for shown in re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+        assert shown in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

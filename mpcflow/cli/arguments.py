@@ -23,12 +23,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         epilog="Exit status: 0 done, 1 error, 2 wrong usage, 3 over budget, 130 interrupted.",
     )
     parser.add_argument("--version", action="version", version=f"mpcflow {VERSION}")
+    parser.set_defaults(optimize=True)
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command, groups in (
         (demo, [_planning, _sizing]),
-        (commands.explain, [_script, _planning, _sizing]),
-        (commands.run, [_script, _planning, _sizing, _writing]),
-        (commands.scale, [_script, _planning, _scaling]),
+        (commands.explain, [_script, _planning, _optimizing, _sizing, _explaining]),
+        (commands.run, [_script, _planning, _optimizing, _sizing, _writing]),
+        (commands.scale, [_script, _planning, _optimizing, _scaling]),
         (commands.show, [_saved]),
     ):
         summary = command.__doc__
@@ -69,6 +70,19 @@ def _planning(add: Add) -> None:
         help="how much to read for the prediction (default: scan)",
     )
     add("--seed", type=int, default=0, metavar="N", help="seeds hashing and sampling (default: 0)")
+
+
+def _optimizing(add: Add) -> None:
+    add(
+        "--no-optimize",
+        dest="optimize",
+        action="store_false",
+        help="plan the operators as they are written, with no rewrite",
+    )
+
+
+def _explaining(add: Add) -> None:
+    add("--logical", action="store_true", help="first print the operators, as written and planned")
 
 
 def _sizing(add: Add) -> None:

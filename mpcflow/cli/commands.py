@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpcflow.api.flow import Flow
 from mpcflow.api.scaling import scaleup, speedup
-from mpcflow.base.errors import MpcflowError
+from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.cli.clients import connected
 from mpcflow.cli.output import Output
 from mpcflow.cli.script import load_flow, load_maker
@@ -28,16 +28,25 @@ _MOST_SERVERS = 64
 def explain(options: Namespace, output: Output) -> None:
     """show a flow's plan and its predicted load, without running it"""
     with connected(options.scheduler) as client:
-        output.show(planned(load_flow(options.script, options.param), options, client).to_dict())
+        plan = None
+        try:
+            plan = _planned(load_flow(options.script, options.param), options, client)
+        except BudgetExceeded as error:  # `main` shows a refused plan's figures
+            plan = error.plan
+            raise
+        finally:
+            if options.logical and plan is not None:
+                output.say(f"{plan.logical()}\n")
+        output.show(plan.to_dict())
 
 
 def run(options: Namespace, output: Output) -> None:
     """run a flow, and show the measured load beside the prediction"""
     _check_writing(options)
     with connected(options.scheduler) as client:
-        plan = planned(load_flow(options.script, options.param), options, client)
+        plan = _planned(load_flow(options.script, options.param), options, client)
         if options.output is None:
-            show_run(plan.run(client), output)
+            _show_run(plan.run(client), output)
         else:
             write = getattr(plan, f"write_{options.format or 'parquet'}")
             finished = write(options.output, mode=_mode(options), partition_by=options.partition_by)
@@ -53,7 +62,7 @@ def scale(options: Namespace, output: Output) -> None:
     if options.t and len(ps) != 1:
         raise MpcflowError("-t needs one -p: the number of servers at t = 1.")
     with connected(options.scheduler) as client:
-        settings = {"measure": options.measure, **_settings(options, client)}
+        settings = {"measure": options.measure, **plan_options(options, client)}
         if options.t:
             result = scaleup(
                 load_maker(options.script, options.param), ps[0], options.t, **settings
@@ -69,12 +78,12 @@ def show(options: Namespace, output: Output) -> None:
     output.show(load_report(options.report))
 
 
-def planned(flow: Flow, options: Namespace, client: Client | None) -> Plan:
+def _planned(flow: Flow, options: Namespace, client: Client | None) -> Plan:
     """The flow's plan under the command line's options."""
-    return flow.plan(options.p, budget=options.budget, **_settings(options, client))
+    return flow.plan(options.p, budget=options.budget, **plan_options(options, client))
 
 
-def show_run(finished: Run, output: Output) -> None:
+def _show_run(finished: Run, output: Output) -> None:
     """The report, then the result's first rows."""
     figures = finished.report.to_dict()
     output.show(figures)
@@ -95,10 +104,10 @@ def _mode(options: Namespace) -> str:
     return options.mode or ("overwrite" if options.overwrite else "error")
 
 
-def _settings(options: Namespace, client: Client | None) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("model", "predict", "seed")} | {
-        "client": client
-    }
+def plan_options(options: Namespace, client: Client | None) -> dict[str, Any]:
+    """What the command line gives every plan, whatever its `p` and its budget."""
+    names = ("model", "predict", "seed", "optimize")
+    return {name: getattr(options, name) for name in names} | {"client": client}
 
 
 def _doubling_to(most: int) -> list[int]:

@@ -1,49 +1,58 @@
-"""`mpcflow demo`: the whole path, on the flights that left New York in 2013."""
+"""`mpcflow demo`: an overloaded server found before the run, on New York's flights of 2013."""
 
 from __future__ import annotations
 
 import importlib.util
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from mpcflow.api.flow import Flow
 from mpcflow.api.sources import read_csv
 from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.clients import local_cluster
-from mpcflow.cli.commands import planned, show_run
+from mpcflow.cli.commands import plan_options
 from mpcflow.cli.output import Output
+from mpcflow.report.layout import COLUMNS
+from mpcflow.report.preview import preview
 
 _PROCESSES = 2
 _SERVERS = 16
-_STORY = """\
-Which airline flew the most seats out of New York in 2013? The flow joins the flights to their
-planes and airlines, aggregates and sorts, on a local Dask cluster of {processes} processes."""
+_STORY = f"""\
+How late did flights leave each of New York's airports in 2013? The flights are loaded into a local
+Dask cluster of {_PROCESSES} processes (as run.flow), joined to their airports, and aggregated."""
 
 
 def demo(options: Namespace, output: Output) -> None:
-    """plan and run a join of real flights on a local cluster"""
-    flow = _seats_by_airline(_data_folder())
-    options.p = options.p or _SERVERS
-    output.say(_STORY.format(processes=_PROCESSES))
-    with local_cluster(_PROCESSES) as client:
-        plan = planned(flow, options, client)
-        output.say(f"\n{_heading('Before the run: the predicted load')}\n\n{plan}")
-        finished = plan.run(client)
-        output.say(f"\n{_heading('After the run: the measured load beside it')}\n")
-        show_run(finished, output)
+    """find the server that a join of real flights would overload, then run an even plan"""
+    data, p = _data_folder(), options.p or _SERVERS
+    output.say(_STORY)
+    with ThreadPoolExecutor(1) as background:
+        reading = background.submit(_sources, data)  # while the workers start
+        with local_cluster(_PROCESSES) as client:
+            flights, airports = reading.result()
+            # Held by the workers, or each prediction would unzip and parse the file anew.
+            flights = flights.plan(p, predict="metadata").run().flow
+            join = partial(flights.join, airports, left_on="origin", right_on="faa")
+            settings = plan_options(options, client)
+            if not output.as_json:
+                output.say(_heading("Before any run: what a hash join would do"))
+                output.say(str(join(strategy="hash").plan(p, **settings)))
+            output.say(_heading("The planner's own choice, run and measured"))
+            finished = _delays(join()).plan(p, budget=options.budget, **settings).run()
+            output.show(finished.report.to_dict())
+            result = finished.to_arrow()
+            output.say(f"\n{preview(result, result.num_rows)}")
 
 
-def _seats_by_airline(data: Path) -> Flow:
-    flights = read_csv(data / "flights.csv.zip", null="NA")
-    planes = read_csv(data / "planes.csv", null="NA").select("tailnum", "seats")
-    airlines = read_csv(data / "airlines.csv").rename({"name": "airline"})
-    return (
-        flights.join(planes, on="tailnum", how="left", strategy="hash")
-        .join(airlines, on="carrier")
-        .group_by("airline")
-        .agg(flights=("*", "count"), seats=("seats", "sum"), mean_delay=("arr_delay", "mean"))
-        .sort("seats", descending=True)
-    )
+def _sources(data: Path) -> tuple[Flow, Flow]:
+    flights = read_csv(data / "flights.csv.zip", null="NA").select("origin", "dep_delay")
+    return flights, read_csv(data / "airports.csv").select("faa", "name")
+
+
+def _delays(flights: Flow) -> Flow:
+    return flights.group_by("name").agg(flights=("*", "count"), minutes_late=("dep_delay", "mean"))
 
 
 def _data_folder() -> Path:
@@ -57,4 +66,4 @@ def _data_folder() -> Path:
 
 
 def _heading(text: str) -> str:
-    return f"== {text} ".ljust(100, "=")
+    return "\n" + f"== {text} ".ljust(COLUMNS, "=")

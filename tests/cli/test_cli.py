@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 
 import mpcflow as mf
 from mpcflow.cli import main
+from tests.cli.no_numba import numba_forbidden
 from tests.helpers import duck
 
 SKEWED = """\
@@ -67,6 +69,29 @@ def test_version(cli):
 
 def test_explain(cli):
     assert "k = 0 has 900" in cli("explain job.py -p 8").out
+
+
+@pytest.mark.parametrize(("budget", "status"), [("", 0), ("--budget 500", 3)])
+def test_the_logical_plan_goes_above_the_plan(cli, budget, status):
+    logical, _ = cli(f"explain job.py -p 8 --logical {budget}", status).out.split("Plan for p = 8")
+    assert logical.startswith("loading\nAs written")
+    assert "As written" not in cli(f"explain job.py -p 8 {budget}", status).out
+    assert json.loads(cli(f"explain job.py -p 8 --logical --json {budget}", status).out)["p"] == 8
+
+
+@pytest.mark.parametrize("command", ["explain", "run", "scale"])
+def test_without_the_optimizer_a_limit_waits_for_the_whole_sort(cli, job, command):
+    job.write_text("import mpcflow as mf\nflow = mf.range(1000).sort('id').limit(3)\n")
+
+    def load(flag):
+        figures = json.loads(cli(f"{command} job.py -p 2 --json {flag}").out)
+        return figures["points"][-1]["L"] if command == "scale" else figures["predicted"]["L"]
+
+    assert load("--no-optimize") > 400 > 10 * load("")
+
+
+def test_a_stage_names_its_line_of_the_file(cli):
+    assert "Code       job.py:9 shuffle\n" in cli("explain job.py -p 2").out
 
 
 def test_json_is_all_that_is_printed(cli):
@@ -271,14 +296,27 @@ def test_ctrl_c(job):
     assert not list(job.parent.glob("out/*.parquet"))
 
 
-def test_the_demo_runs_without_pandas(tmp_path):
-    (tmp_path / "pandas.py").write_text("raise ModuleNotFoundError('no pandas', name='pandas')")
-    running = process("demo", PYTHONPATH=str(tmp_path))
-    printed, error = running.communicate()
-    assert (running.returncode, error) == (0, "")
-    assert printed.index("Plan for p = 16") < printed.index("Report for p = 16")
-    assert "IN = 340,114 rows" in printed
-    assert "United Air Lines Inc." in printed.split("Result: 16 rows")[1].splitlines()[2]
+def test_the_demo_makes_its_point_without_pandas_or_numba(job):
+    job.with_name("pandas.py").write_text("raise ModuleNotFoundError('no pandas', name='pandas')")
+    with numba_forbidden(job.parent), process("demo") as running:
+        printed, error = running.communicate()
+        assert (running.returncode, error) == (0, "")
+    before, after = printed.split("Report for p = 16")
+    assert re.search(r'! server \d+ gets .* origin = "EWR" has 120,835', before)
+    assert "!" not in after
+    assert re.search(r"Newark Liberty Intl +120835 +15.108\n", after)
+    assert len(printed.splitlines()) <= 64
+    assert max(map(len, printed.splitlines())) <= 100
+
+
+def test_the_demo_takes_its_options(job):
+    options = "-p 5 --budget 100000 --model stateless --predict sample --seed 3 --html demo.html"
+    with process(f"demo --json {options}") as running:
+        figures = json.loads(running.communicate()[0])
+    chosen = [figures[name] for name in ("p", "model", "predict", "seed")]
+    assert chosen == [5, "stateless", "sample", 3]
+    assert figures["measured"]["L"] <= figures["budget"]["limit"] == 100_000
+    assert "Report for p = 5" in job.with_name("demo.html").read_text(encoding="utf-8")
 
 
 def test_the_demo_without_its_data(cli, monkeypatch):
