@@ -16,15 +16,16 @@ from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context, Size
 from mpcflow.logical.relation import Relation, lowers
 from mpcflow.operators.summaries import summary
-from mpcflow.physical.behaviour import Behaviour, KeepsRows
+from mpcflow.physical.behaviour import Behaviour, KeepsRows, Shares
 from mpcflow.physical.kernel import Kernel, Local, Needs, Part
 from mpcflow.physical.properties import Properties
+from mpcflow.physical.reader import run_starts
 from mpcflow.physical.routers import Broadcast, Gather, Router, Routes, Traits
-from mpcflow.physical.server import Server
+from mpcflow.physical.server import Server, once
 
 _BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
-_GATHERED = Bound("IN", lambda p, inputs, output: inputs[0])
-_FEW_ROWS = 256
+_ALL_ROWS = Bound("IN", lambda p, inputs, output: inputs[0])
+_FEW_ROWS, _MOST_COPIED = 256, 1 << 14
 _ALL_SAMPLED = 16  # a server with up to so many rows sends them all as samples
 _ROW_BITS = 40  # a position is a server's number, then this many bits for the row's
 
@@ -33,19 +34,20 @@ _ROW_BITS = 40  # a position is a server's number, then this many bits for the r
 def _sort(node: nodes.Sort, context: Context, flow: Relation) -> Algorithm:
     """A stable sort. Two control rounds, then one data round with L = (1 + ε)·IN/p.
 
-    A row's position breaks ties between keys, so even equal keys are split evenly.
+    A row's position breaks ties between keys, so even equal keys are split evenly. A few rows
+    take one round, L = IN: every server sorts them all, and keeps its share.
     """
     if context.properties(flow).is_sorted(node.order):
         return Algorithm("already sorted", flow)
     if _are_few(context.size(flow), context.p):
-        together = flow.shuffle(Gather(), name="sort")
-        return Algorithm("gather", together.map_partitions(LocalSort(node.order)), _GATHERED)
+        copies = flow.shuffle(Broadcast(), name="sort")
+        return Algorithm("broadcast", copies.map_partitions(SortedShare(node.order)), _ALL_ROWS)
     return Algorithm("sample sort", sample_sort(flow, node.order, "sort"), _BOUND)
 
 
 def _are_few(size: Size, p: int) -> bool:
     """Whether the samples would be about all the rows. An estimate of none is no evidence."""
-    few = max(_FEW_ROWS, _ALL_SAMPLED * p)
+    few = min(max(_FEW_ROWS, _ALL_SAMPLED * p), _MOST_COPIED)
     return (size.most is not None and size.most <= few) or 1 <= (size.rows or 0) <= few
 
 
@@ -164,3 +166,20 @@ class LocalSort(Kernel):
 
     def properties(self, *inputs: Properties) -> Properties:
         return replace(inputs[0], ordered=self._order)
+
+
+class SortedShare(LocalSort):
+    """Sorts a broadcast, once for all servers of a task, and keeps this server's run of it."""
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Shares(self._order)
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        rows = parts[0].table()
+        ranked = once(server, rows, lambda: sort_indices(rows, self._order))
+        start, stop = run_starts(rows.num_rows, server.count, range(server.index, server.index + 1))
+        yield take(rows, ranked[start:stop])
+
+    def properties(self, *inputs: Properties) -> Properties:
+        return Properties(ranged=self._order, ordered=self._order)

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from mpcflow.compute.ordering.order import Order
+
 
 class Behaviour:
     """The base of all behaviours. The analyzer has a rule for each, in `predict/rules/`."""
@@ -43,6 +45,13 @@ class AtMost(Behaviour):
     """Keeps `rows` rows of the only input, or all of them if there are fewer."""
 
     rows: int
+
+
+@dataclass(frozen=True)
+class Shares(Behaviour):
+    """Of a broadcast in this `order`, each server keeps the run that a source would deal it."""
+
+    order: Order
 
 
 @dataclass(frozen=True)
@@ -96,4 +105,4 @@ def never_grows(behaviour: Behaviour) -> bool:
         return bool(behaviour.keys) or behaviour.combiner
     if isinstance(behaviour, Pairs):
         return behaviour.how in ("semi", "anti")
-    return isinstance(behaviour, RowWise | Filters | KeepsRows | AtMost)
+    return isinstance(behaviour, RowWise | Filters | KeepsRows | AtMost | Shares)

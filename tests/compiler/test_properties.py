@@ -5,7 +5,7 @@ import pytest
 
 import mpcflow as mf
 from mpcflow import col
-from tests.helpers import duck, run_checked, stages
+from tests.helpers import duck, run_checked, run_in_both_models, stages
 
 RNG = np.random.default_rng(0)
 ROWS = {"a": RNG.integers(9, size=2000), "b": RNG.integers(99, size=2000), "i": np.arange(2000)}
@@ -66,3 +66,16 @@ def test_a_few_rows_are_sorted_in_one_round(p):
     assert [stage["name"] for stage in stages(run.report)] == ["group_by", "sort"]
     assert run.to_arrow().to_pydict() == expected.to_pydict()
     assert len(stages(mf.range(100).sort("id").plan(p, predict="metadata"))) == 1
+
+
+@pytest.mark.parametrize("rows", [0, 3, 100])
+def test_a_few_sorted_rows_are_spread_evenly_and_predicted(rows):
+    ranked = mf.range(1000).filter(col("id") < rows).sort("id", descending=True)
+    few = mf.range(rows).sort("id", descending=True)
+    for flow in (ranked, few):
+        run = run_in_both_models(flow, 7)
+        assert run.to_arrow()["id"].to_pylist() == list(range(rows))[::-1]
+        run_checked(flow.filter(col("id") % 2 == 0).shuffle("id").limit(5), 7)
+    output = run.report.to_dict()["output"]
+    assert output["predicted"]["basis"] == "exact"
+    assert output["measured"]["rows"] == [len(run) for run in np.array_split(range(rows), 7)]
