@@ -32,6 +32,16 @@ def python(code: str, **environment: str) -> Callable[[], object]:
     )
 
 
+def first_run(what: str, compiling: str) -> None:
+    code = "import mpcflow as mf; mf.range(99).join(mf.range(99), 'id').sort('id').collect()"
+    with tempfile.TemporaryDirectory() as cache:
+        process = python(code, NUMBA_CACHE_DIR=cache, DASK_MPCFLOW__COMPILE=compiling)
+        started = time.perf_counter()
+        process()
+        first = time.perf_counter() - started
+        compare(what, *medians(process, runs=3), "the machine's first", first)
+
+
 def three_rounds() -> tuple[Callable[[], object], Callable[[], object]]:
     rows = pd.DataFrame(np.random.default_rng(0).integers(100, size=(1000, 3)), columns=list("abc"))
 
@@ -76,14 +86,8 @@ def main() -> None:
     print("| what | seconds | against | seconds | ratio |\n|---|---:|---|---:|---:|")
     ours, theirs = medians(python("import mpcflow"), python("import dask.dataframe"))
     compare("`import mpcflow`", ours, "`import dask.dataframe`", theirs)
-    with tempfile.TemporaryDirectory() as cache:
-        code = "import mpcflow as mf; mf.range(99).join(mf.range(99), 'id').sort('id').collect()"
-        process, started = python(code, NUMBA_CACHE_DIR=cache), time.perf_counter()
-        process()
-        first = time.perf_counter() - started
-        compare(
-            "a new process's join and sort", *medians(process, runs=3), "the machine's first", first
-        )
+    first_run("a new process's small join and sort", "auto")
+    first_run("the same with compiled loops", "always")
 
     with closing(Mpcflow()) as engine:
         ours, theirs = medians(*three_rounds(), runs=9)

@@ -72,6 +72,7 @@ def test_keys_stay_apart_when_their_hashes_collide(tables):
 
 
 @pytest.mark.parametrize("step", [1, 1000, 2**40])
+@pytest.mark.usefixtures("both_versions")
 def test_a_table_that_has_to_grow(step):
     rng = np.random.default_rng(0)
     values = np.concatenate([np.zeros(500_000, int), rng.integers(-50_000, 50_000, 200_000)]) * step

@@ -25,6 +25,7 @@ def decimals(texts, kind):
     return pa.array([text and Decimal(text) for text in texts], kind)
 
 
+@pytest.mark.usefixtures("both_versions")
 def test_the_hash_is_the_same_in_every_process_and_release():
     table = pa.table({"n": [0, -1, None], "x": [0.5, math.nan, 2.0], "s": ["", "a", "long enough"]})
     assert [hash_to_servers(table.select([name]), 0, 1000).tolist() for name in "nxs"] == [

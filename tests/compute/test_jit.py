@@ -1,11 +1,16 @@
 import runpy
+import subprocess
+import sys
+from functools import partial
 
 import locket
 import numba
 import pytest
 
 from mpcflow.compute.jit import cache as code_cache
-from mpcflow.compute.jit.decorator import compiled
+from mpcflow.compute.jit.decorator import compiled, compiled_loops
+
+pytestmark = pytest.mark.compiled
 
 
 @pytest.fixture
@@ -21,8 +26,11 @@ def start(tmp_path, monkeypatch):
 
 
 def loads_from_disk(loop):
-    assert (loop(2), loop(0.25)) == (4, 0.5)
-    return not loop._dispatcher.stats.cache_misses
+    announced = []
+    with compiled_loops(True, announce=lambda: announced.append(True)):
+        assert (loop(2), loop(0.25)) == (4, 0.5)
+    assert bool(announced) == bool(loop._dispatcher.stats.cache_misses)
+    return not announced
 
 
 @pytest.mark.parametrize(("pattern", "content"), [("*.nbi", b""), ("*.nbc", b"\x80\x05junk")])
@@ -54,3 +62,36 @@ def test_no_file_is_touched_while_another_has_the_lock(start, tmp_path, monkeypa
         assert start()(1j) == 2j
     assert len(list(tmp_path.rglob("*.nbc"))) == 2
     assert loads_from_disk(start())
+
+
+RACER = """
+import sys, time
+import numba
+from mpcflow.compute.jit.decorator import compiled, compiled_loops
+
+@compiled
+def twice(x):
+    return x + x
+
+def announce():
+    print("compiling")
+    time.sleep(0.5)
+
+print("ready", flush=True)
+input()
+with compiled_loops(True, announce=announce):
+    print(twice(21))
+"""
+
+
+def test_of_two_processes_that_need_a_loop_at_once_only_one_compiles_it(tmp_path):
+    script = tmp_path / "racer.py"
+    script.write_text(RACER)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    start = partial(subprocess.Popen, [sys.executable, script], **pipes)
+    with start() as one, start() as other:
+        assert [racer.stdout.readline() for racer in (one, other)] == ["ready\n"] * 2
+        for racer in (one, other):
+            racer.stdin.write("\n")
+        said = sorted(racer.stdout.read() for racer in (one, other))
+    assert said == ["42\n", "compiling\n42\n"]

@@ -81,6 +81,7 @@ def test_sorting_splitting_and_minima_follow_duckdbs_order(case):
     assert least_rows(table, order, codes, 2).tolist() == expected.tolist()
 
 
+@pytest.mark.usefixtures("both_versions")
 def test_keys_that_differ_only_in_their_last_bits():
     rng = np.random.default_rng(0)
     keys = rng.choice([-(2**63), 0, 2**62], 50_000) + rng.integers(2**20, size=50_000)
@@ -90,6 +91,7 @@ def test_keys_that_differ_only_in_their_last_bits():
 
 @pytest.mark.parametrize("span", [3, 500, 2**40, 2**63 - 1])
 @pytest.mark.parametrize("splitters", [1, 63, 1000])
+@pytest.mark.usefixtures("both_versions")
 def test_many_rows_find_their_interval_among_even_splitters(span, splitters):
     rng = np.random.default_rng(0)
     cuts = np.sort(rng.integers(-span, span, size=splitters))
@@ -108,6 +110,7 @@ def test_many_rows_find_their_interval_among_even_splitters(span, splitters):
     )
 
 
+@pytest.mark.usefixtures("both_versions")
 def test_long_texts_with_shared_prefixes():
     rng = np.random.default_rng(0)
     texts = [

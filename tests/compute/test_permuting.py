@@ -29,6 +29,7 @@ TABLE = pa.table(
 
 
 @pytest.mark.parametrize("cuts", [[0, ROWS], [0, 1, 777, ROWS]])
+@pytest.mark.usefixtures("both_versions")
 def test_permuting_chunks_equals_taking(cuts):
     chunked = pa.concat_tables([TABLE[:3], TABLE[:0], TABLE[3:4000], TABLE[4000:]])
     places = np.random.default_rng(0).permutation(ROWS)

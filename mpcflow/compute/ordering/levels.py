@@ -124,7 +124,7 @@ def _words(array: pa.Array) -> list[np.ndarray]:
         parts = np.frombuffer(stored, _INTERVAL)
         days, rest = np.divmod(parts["nanoseconds"], _NANOSECONDS_A_DAY)
         return [days + parts["days"] + parts["months"] * np.int64(30), rest]
-    high, *lower = np.frombuffer(stored, np.int64).reshape(len(array), -1).T[::-1]
+    high, *lower = np.frombuffer(stored, np.int64).reshape(-1, kind.byte_width // 8).T[::-1]
     return [high, *(limb ^ _SIGN for limb in lower)]
 
 
