@@ -17,9 +17,7 @@ import pyarrow.compute as pc
 
 import mpcflow as mf
 from mpcflow import col
-from mpcflow.operators import connected_components
-from mpcflow.operators.band import operator as band_join
-from mpcflow.operators.matrices import operator as matmul
+from mpcflow.operators import band_join, connected_components, matmul
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 COUNT = ("*", "count")

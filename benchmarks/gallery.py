@@ -17,9 +17,7 @@ import numpy as np
 from scipy import sparse
 
 import mpcflow as mf
-from mpcflow.operators import connected_components
-from mpcflow.operators.band import operator as band_join
-from mpcflow.operators.matrices import operator as matmul
+from mpcflow.operators import band_join, connected_components, matmul
 
 ROWS, P = 1_000_000, 64
 PS = (16, 64, 256)

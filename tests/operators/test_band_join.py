@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mpcflow as mf
-from mpcflow.operators.band import operator as band_join
+from mpcflow.operators import band_join
 from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import mpcflow as mf
-from mpcflow.operators.matrices import operator as matmul
+from mpcflow.operators import matmul
 from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models, stages
 
 BY_SQL = """SELECT a.i, b.j, sum(a.value * b.value)::{} AS value
