@@ -10,7 +10,7 @@ from pathlib import Path
 from mpcflow.base.budget import Budget
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.version import VERSION
-from mpcflow.cli import commands
+from mpcflow.cli import commands, warm
 from mpcflow.cli.demo import demo
 from mpcflow.io.write.destination import MODES
 
@@ -23,19 +23,20 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         epilog="Exit status: 0 done, 1 error, 2 wrong usage, 3 over budget, 130 interrupted.",
     )
     parser.add_argument("--version", action="version", version=f"mpcflow {VERSION}")
-    parser.set_defaults(optimize=True)
+    parser.set_defaults(optimize=True, json=False, html=None)  # for commands without these
     choices = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command, groups in (
-        (demo, [_planning, _sizing]),
-        (commands.explain, [_script, _planning, _optimizing, _sizing, _explaining]),
-        (commands.run, [_script, _planning, _optimizing, _sizing, _writing]),
-        (commands.scale, [_script, _planning, _optimizing, _scaling]),
-        (commands.show, [_saved]),
+        (demo, [_planning, _sizing, _formats]),
+        (commands.explain, [_script, _planning, _optimizing, _sizing, _explaining, _formats]),
+        (commands.run, [_script, _planning, _optimizing, _sizing, _writing, _formats]),
+        (commands.scale, [_script, _planning, _optimizing, _scaling, _formats]),
+        (commands.show, [_saved, _formats]),
+        (warm.warm, []),
     ):
         summary = command.__doc__
         each = choices.add_parser(command.__name__, help=summary, description=summary)
         each.set_defaults(command=command)
-        for add_options in (*groups, _formats):
+        for add_options in groups:
             add_options(each.add_argument)
     return parser.parse_args(argv)
 
