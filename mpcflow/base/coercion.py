@@ -12,12 +12,7 @@ from typing import NamedTuple, TypeAlias
 import pyarrow as pa
 from pyarrow import types
 
-from mpcflow.base.nested_types import (
-    is_nested_list,
-    merge_types,
-    with_known_zones,
-    with_one_utc,
-)
+from mpcflow.base.nested_types import is_nested_list, merge_types, with_known_zones, with_one_utc
 from mpcflow.base.plain_types import (
     as_decimal,
     is_bytes,

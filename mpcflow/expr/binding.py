@@ -22,6 +22,7 @@ from mpcflow.expr.values import Values
 class Typed(Tree):
     """A node whose values have `type`. If it `can_fail`, some row may make it, or a part, raise."""
 
+    args: tuple[Typed, ...]
     type: pa.DataType
     can_fail: bool
 

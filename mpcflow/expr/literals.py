@@ -12,18 +12,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.coercion import arithmetic_type
-from mpcflow.base.plain_types import (
-    is_exact,
-    is_number,
-    is_text,
-    plain,
-)
-from mpcflow.expr.casts import (
-    FLOAT_DIGITS,
-    cast,
-    exact_floats,
-    is_short,
-)
+from mpcflow.base.plain_types import is_exact, is_number, is_text, plain
+from mpcflow.expr.casts import FLOAT_DIGITS, cast, exact_floats, is_short
 from mpcflow.expr.values import Values, on_arrays
 
 # A float such as 0.05 means that decimal; one with more places, such as 1/3, does not.

@@ -17,6 +17,8 @@ _LISTED = 5
 class Term(Tree):
     """A node of an expression. `str` gives the Python that builds it, shortened if it is long."""
 
+    args: tuple[Term, ...]
+
     def _written(self) -> str:
         raise NotImplementedError
 

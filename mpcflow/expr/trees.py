@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 class Tree:
     """A node over its `args`. Subclasses are frozen dataclasses, declared with `eq=False`."""
 
-    args: tuple[Self, ...]
+    args: tuple[Any, ...]
     fingerprint: str
 
     def _content(self) -> tuple[object, ...]:

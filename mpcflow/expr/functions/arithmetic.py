@@ -8,20 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from mpcflow.base.plain_types import (
-    is_number,
-    is_text,
-)
+from mpcflow.base.plain_types import is_number, is_text
 from mpcflow.expr.functions.numbers import numeric
-from mpcflow.expr.functions.operands import (
-    Mismatch,
-    Operand,
-    Rule,
-    adapted,
-    advice,
-    constant,
-    meet,
-)
+from mpcflow.expr.functions.operands import Mismatch, Operand, Rule, adapted, advice, constant, meet
 from mpcflow.expr.functions.times import durations, temporal
 from mpcflow.expr.values import Values
 

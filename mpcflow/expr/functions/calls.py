@@ -14,14 +14,8 @@ from pyarrow import types
 from mpcflow.base import zones
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import with_one_utc
-from mpcflow.base.plain_types import (
-    is_text,
-)
-from mpcflow.expr.functions.operands import (
-    Operand,
-    Rule,
-    constant,
-)
+from mpcflow.base.plain_types import is_text
+from mpcflow.expr.functions.operands import Operand, Rule, constant
 from mpcflow.expr.values import Values, on_arrays
 
 _WRAPPING = ("abs", "add", "multiply", "negate", "subtract")

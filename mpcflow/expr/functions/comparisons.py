@@ -9,24 +9,10 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.coercion import common_type
-from mpcflow.base.plain_types import (
-    is_exact,
-    plain,
-)
+from mpcflow.base.plain_types import is_exact, plain
 from mpcflow.compute.categories import is_ordered, ranks
-from mpcflow.expr.casts import (
-    cast,
-    exact_floats,
-    fits_floats,
-)
-from mpcflow.expr.functions.operands import (
-    Operand,
-    Rule,
-    adapted,
-    arrow,
-    constant,
-    meet,
-)
+from mpcflow.expr.casts import cast, exact_floats, fits_floats
+from mpcflow.expr.functions.operands import Operand, Rule, adapted, arrow, constant, meet
 from mpcflow.expr.literals import cast_literal, compared_type
 from mpcflow.expr.values import Values, any_true, as_column
 

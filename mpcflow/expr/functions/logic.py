@@ -14,14 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from mpcflow.expr.functions.operands import (
-    Mismatch,
-    Operand,
-    Rule,
-    adapted,
-    arrow,
-    meet,
-)
+from mpcflow.expr.functions.operands import Mismatch, Operand, Rule, adapted, arrow, meet
 from mpcflow.expr.values import Values, as_column
 
 

@@ -9,15 +9,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.coercion import decimal_for
-from mpcflow.base.plain_types import (
-    as_decimal,
-)
-from mpcflow.expr.functions.operands import (
-    Mismatch,
-    Rule,
-    arrow,
-    meet,
-)
+from mpcflow.base.plain_types import as_decimal
+from mpcflow.expr.functions.operands import Mismatch, Rule, arrow, meet
 from mpcflow.expr.values import Values, relabelled
 
 CHECKED = {

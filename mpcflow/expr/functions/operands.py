@@ -11,13 +11,8 @@ from pyarrow import types
 
 from mpcflow.base.coercion import arithmetic_type
 from mpcflow.base.nested_types import merge_types
-from mpcflow.base.plain_types import (
-    is_instant,
-    is_text,
-)
-from mpcflow.expr.casts import (
-    DURATION_ADVICE,
-)
+from mpcflow.base.plain_types import is_instant, is_text
+from mpcflow.expr.casts import DURATION_ADVICE
 from mpcflow.expr.literals import literal_type
 from mpcflow.expr.values import Values
 

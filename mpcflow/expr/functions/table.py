@@ -9,18 +9,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.expr.casts import (
-    cast,
-    cast_can_fail,
-)
+from mpcflow.expr.casts import cast, cast_can_fail
 from mpcflow.expr.functions import logic
 from mpcflow.expr.functions.arithmetic import arithmetic
 from mpcflow.expr.functions.calls import call
 from mpcflow.expr.functions.comparisons import comparison, is_in
-from mpcflow.expr.functions.operands import (
-    Operand,
-    Rule,
-)
+from mpcflow.expr.functions.operands import Operand, Rule
 from mpcflow.expr.values import Values
 
 

@@ -9,19 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from mpcflow.base.plain_types import (
-    is_instant,
-    is_number,
-)
-from mpcflow.expr.casts import (
-    cast,
-)
+from mpcflow.base.plain_types import is_instant, is_number
+from mpcflow.expr.casts import cast
 from mpcflow.expr.functions.numbers import CHECKED, integer_remainder
-from mpcflow.expr.functions.operands import (
-    Rule,
-    arrow,
-    meet,
-)
+from mpcflow.expr.functions.operands import Rule, arrow, meet
 from mpcflow.expr.values import Values, any_true
 
 _TICKS = pa.int64()
