@@ -12,6 +12,9 @@ settings.register_profile(
     max_examples=15,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile(
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=500, print_blob=True
+)
 settings.load_profile("seeded")
 
 

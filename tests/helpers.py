@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 
 import duckdb
@@ -40,7 +41,9 @@ def stages(figures):
 
 
 def check_predictions(report):
-    """Every exact prediction equals the measurement, server by server; no bound is exceeded."""
+    """What must be exact is, and equals the measurement on each server. No bound is exceeded."""
+    if report.to_dict()["predict"] == "scan":
+        assert_early_stages_exact(report)
     for entry in [*stages(report), {"name": "output", **report.to_dict()["output"]}]:
         predicted, measured = entry["predicted"], entry["measured"]
         for unit, basis in (("rows", predicted["basis"]), ("bytes", predicted["bytes_basis"])):
@@ -50,6 +53,22 @@ def check_predictions(report):
             elif basis == "bound":
                 pairs = zip(measured[unit], predicted[unit], strict=True)
                 assert all(got <= most for got, most in pairs), where
+
+
+def assert_early_stages_exact(report):
+    """Those that follow no data stage and no loop. A scan promises that, in docs/prediction.md.
+
+    It does not behind a user's function on over a million rows, which a report cannot show.
+    """
+    figures = report.to_dict()
+    known = {source["name"] for source in figures["sources"]}
+    for each in takewhile(lambda each: each["turn"] is None, figures["rounds"]):
+        for stage in each["stages"]:
+            if known.issuperset(stage["inputs"]):
+                basis = stage["predicted"]["basis"]
+                assert basis == "exact", f"rows of {stage['name']} should be exact, not {basis}"
+                if stage["control"]:
+                    known.add(stage["name"])
 
 
 def run_checked(flow, p, *, client=None, **options):
