@@ -72,7 +72,7 @@ class RandomFlows:
             *[self._with_columns, self._union] * 2,
             *(self._select, self._drop, self._rename, self._aggregate, self._distinct),
             *(self._sort, self._sort_and_limit, self._limit, self._top_k),
-            *(self._function, self._shuffle),
+            *(self._function, self._shuffle, self._guarded_division),
         ]
         step = self._source()
         for _ in range(length):
@@ -186,6 +186,17 @@ class RandomFlows:
     def _filter(self, step):
         condition = self._expressions(step).condition()
         return self._row_wise(step, f"filter({condition.python})", step.columns, condition.sql)
+
+    def _guarded_division(self, step):
+        """The second filter fails if it ever meets a row that the first refuses."""
+        names = [name for name, kind in step.columns.items() if family(kind) == "INTEGER"]
+        if not names:
+            return step
+        name = self._rng.choice(names)
+        for test in ("{} != 0", "60 // {} < 40"):
+            call = f"filter({test.format(f'col({name!r})')})"
+            step = self._row_wise(step, call, step.columns, test.format(name))
+        return step
 
     def _function(self, step):
         name = self._rng.choice(list(step.columns))

@@ -34,7 +34,7 @@ def planned(flow, step, p, **options):
 def check_step(flows, step, p, options):
     flow, expected = flows.flow(step), flows.expected(step)
     results = {
-        "as written": lambda: planned(flow, step, p, **options),
+        "as written": lambda: planned(flow, step, p, optimize=False, **options),
         "optimized": lambda: planned(flow, step, p, **options),
         "collected": lambda: flow.collect(p=p, client=options["client"]),
     }
