@@ -25,8 +25,8 @@ _EVEN = 1.3
 _CLEARLY_LESS = 0.8
 # Estimates that may be off by more than this factor decide nothing.
 _MOST_ERROR = math.log(2.5)
-# Behind built-in operators alone, it is the number of rows that may be off, more than their keys.
-_MOST_ERROR_OF_A_COUNT = math.log(4)
+# Behind built-in operators it is mostly the number of rows that is off, and a hash suits any.
+_MOST_ERROR_TO_HASH = math.log(4)
 # By bad luck, a sample may have met a key this many times too few.
 _UNSEEN = 2
 # A join of two samples gives rows random partners, so one's values come up this often by chance.
@@ -149,11 +149,17 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
     load = sum(float(np.max(rows)) for rows in loads.values())
     mean = sum(float(np.mean(rows)) for rows in loads.values())
     output = sketcher.made[root]
-    most_error = _MOST_ERROR if sketcher.ancestry(root).functions else _MOST_ERROR_OF_A_COUNT
-    risky = any(sketcher.made[stage].uncertainty.error > most_error for stage in stages)
+    risky = any(_is_too_uncertain(sketcher, stage) for stage in stages)
     share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
     risky = risky or any(_hidden_pairs(sketcher, node) > _MOST_HIDDEN * share for node in own)
     return _Trial(strategy, load, mean, output, share, risky, len(stages))
+
+
+def _is_too_uncertain(sketcher: Sketcher, stage: Shuffle) -> bool:
+    sketch = sketcher.made[stage]
+    shows_keys = len(sketch) > sketch.p and not sketcher.ancestry(stage).functions
+    lenient = shows_keys and traits_of(stage, sketch.p).hashed
+    return sketch.uncertainty.error > (_MOST_ERROR_TO_HASH if lenient else _MOST_ERROR)
 
 
 def _hidden_pairs(sketcher: Sketcher, node: Node) -> float:

@@ -15,4 +15,5 @@ def high_total(sketch: Sketch, source_rows: int) -> float:
     weight = sketch.total / rows if rows else 1 / max(sketch.design.rate, 1e-12)
     # About the upper end of a Poisson count's range.
     unlucky = max(0.0, 1 - sketch.design.rate) * weight * (2 * math.sqrt(rows) + 4)
+    unlucky *= math.exp(sketch.uncertainty.error)
     return sketch.total + unlucky + sketch.uncertainty.missed * source_rows

@@ -109,6 +109,15 @@ def test_a_filter_that_leaves_a_few_rows_of_every_visit_is_broadcast(days):
     assert operators(flow, 16)[0].details == {"broadcast": "left"}
 
 
+def test_totals_that_no_sampled_group_reaches_are_not_broadcast():
+    rows = mf.range(2_000_000).with_columns(k=mf.col("id") // 8)
+    full = rows.group_by("k").agg(least=("id", "min"), most=("id", "max"))
+    flow = mf.range(300_000).join(
+        full.filter(mf.col("most") - mf.col("least") == 7), left_on="id", right_on="k"
+    )
+    assert "broadcast" not in strategies(flow, 16)
+
+
 def test_visits_are_found_from_the_gaps_between_rows():
     assert Clusters.of((np.arange(100) + 0.5) / 100) is None
     found = Clusters.of(np.add.outer([0.2, 0.5, 0.8], np.arange(10) / 1000).ravel())

@@ -68,7 +68,7 @@ def test_a_draw_is_the_same_however_servers_and_rows_are_grouped(ceiling):
 @pytest.mark.parametrize("by", [(), ("k",)])
 def test_a_draw_favours_no_place_and_no_key(by):
     keys = np.concatenate(
-        [drawn(Draw(("k",), 400, n, 0.02, by), 2, 250).table["k"] for n in range(200)]
+        [drawn(Draw(("k",), 400, n, 0.02, by), 2, 5000).table["k"] for n in range(200)]
     )
     for classes in (keys % 16, keys // 625):
         assert np.bincount(classes) == pytest.approx(5000, rel=0.1)
