@@ -100,3 +100,13 @@ def test_a_function_that_returns_no_table_is_told_what_it_may(result, schema):
         with pytest.raises(mf.MpcflowError, match=r"not a table\. Return an Arrow table") as caught:
             flow.collect(p=2)
         assert "schema=" not in str(caught.value)
+
+
+def test_a_traceback_starts_in_the_users_function():
+    def divide(part):
+        return 1 / 0
+
+    with pytest.raises(mf.MpcflowError) as caught:
+        mf.range(3).map_partitions(divide, schema="same").collect()
+    (frame,) = [line for line in str(caught.value).splitlines() if line.startswith("  File ")]
+    assert frame.endswith("in divide")

@@ -13,7 +13,7 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.base.user_code import original, summary
 from mpcflow.physical.functions import TypeLearned
 
-_ENGINE = tuple(str(Path(__file__).parents[1] / layer) for layer in ("core", "runtime"))
+_ENGINE = tuple(str(Path(__file__).parents[2] / layer) for layer in ("base", "physical", "runtime"))
 
 
 class Overloaded(Exception):
