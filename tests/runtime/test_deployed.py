@@ -96,9 +96,8 @@ def test_a_flow_runs_on_separate_hosts(hosts, tmp_path):
 def impostor(folder, source):
     """Options for a worker that finds `source` in the place of mpcflow's version module."""
     package = folder / uuid.uuid4().hex / "mpcflow"
-    (package / "core").mkdir(parents=True)
-    (package / "__init__.py").touch()
-    (package / "core" / "version.py").write_text(source)
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text(source)
     return {"cwd": package.parent, "env": os.environ | {"PYTHONPATH": str(package.parent)}}
 
 
@@ -112,7 +111,7 @@ def test_a_cluster_that_cannot_work_says_why(tmp_path):
             flow.collect(client=client)
         for source, message in [
             ("raise ImportError", "cannot import mpcflow"),
-            ("VERSION = '0.0.1'", "has mpcflow 0.0.1, but the client has"),
+            ("__version__ = '0.0.1'", "has mpcflow 0.0.1, but the client has"),
         ]:
             with worker(client, **impostor(tmp_path, source)):
                 client.wait_for_workers(1, timeout=60)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import pickle
 import queue
 import time
@@ -278,11 +279,10 @@ def _version_probe() -> Callable[[], str | None]:
     """A local function is pickled whole, so it also runs where mpcflow is missing."""
 
     def probe() -> str | None:
-        try:
-            from mpcflow.base.version import VERSION
-        except ImportError:
+        try:  # by its public name, which every release has
+            return importlib.import_module("mpcflow").__version__
+        except (ImportError, AttributeError):
             return None
-        return VERSION
 
     return probe
 
