@@ -94,7 +94,7 @@ def test_a_flow_runs_on_separate_hosts(hosts, tmp_path):
 
 
 def impostor(folder, source):
-    """Options for a worker that finds `source` in the place of mpcflow's version module."""
+    """Options for a worker that finds `source` in the place of mpcflow."""
     package = folder / uuid.uuid4().hex / "mpcflow"
     package.mkdir(parents=True)
     (package / "__init__.py").write_text(source)
