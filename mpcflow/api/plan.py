@@ -230,7 +230,8 @@ class Plan(View, Generic[F]):
             load = self._draft.forecast.stages[stage.name]
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
                 quota_to_broadcast(stage.name, most).take(load.bytes[0])
-        return Deployment.of(executor, self.p, self._planner.options.seed, self._draft.bytes)
+        seed, draft = self._planner.options.seed, self._draft
+        return Deployment.of(executor, self.p, seed, draft.bytes, rows=draft.rows)
 
     def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
         """Run, and start again whenever a column that was all null shows its type."""

@@ -36,6 +36,12 @@ class Draft:
         return {**self.stateful.record.picks, operator.step: (strategy, "")}
 
     @property
+    def rows(self) -> float:
+        """The most rows that an operator is predicted to give."""
+        outputs = (operator.output for operator in self.program.record.operators)
+        return max((self.forecast.step_rows.get(step, 0) for step in outputs), default=0)
+
+    @property
     def bytes(self) -> float:
         """About the most that the servers have to deal with at once."""
         rounds = (summed(loads, "bytes") for loads in self.rounds() if _is_firm(loads))

@@ -19,14 +19,12 @@ _called: set[compiled] = set()
 
 
 @contextmanager
-def compiled_loops(
-    wanted: bool, *, announce: Callable[[], object] = lambda: None
-) -> Iterator[None]:
+def compiled_loops(wanted: bool, *, announce: Callable[[], object] | None = None) -> Iterator[None]:
     """Within this, on this thread, loops are compiled if `wanted`, and else plain.
 
     `announce` is called before a loop is compiled, and not when one is loaded from the cache.
     """
-    tokens = _compiling.set(wanted), _announce.set(announce)
+    tokens = _compiling.set(wanted), _announce.set(announce or _announce.get())
     try:
         yield
     finally:
