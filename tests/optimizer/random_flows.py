@@ -46,6 +46,11 @@ class Step:
         """Python that builds the same flow anew, from its sources."""
         return self.python.format(*(step.spelled_out() for step in self.inputs))
 
+    def has_fixed_widths(self):
+        """Text has none, and nor has a column of nulls that a union is yet to give a type."""
+        untyped = ".union(" in self.python and "=None" in self.python
+        return not untyped and "VARCHAR" not in self.columns.values()
+
     def line(self):
         return f"{self.name} = {self.python.format(*(step.name for step in self.inputs))}"
 
@@ -65,12 +70,12 @@ class RandomFlows:
         self._variables |= {"datetime": datetime, "Decimal": Decimal}
 
     def grow(self, length):
-        """The last step of a new flow, which has `length` steps after its first source."""
+        """The last step of a new flow, made by up to `length` moves from a source."""
         moves = [
-            *[self._filter] * 4,
+            *[self._filter] * 2,
             *[self._join] * 3,
-            *[self._with_columns, self._union] * 2,
-            *(self._select, self._drop, self._rename, self._aggregate, self._distinct),
+            *[self._with_columns, self._union, self._rename] * 2,
+            *(self._select, self._drop, self._aggregate, self._distinct),
             *(self._sort, self._sort_and_limit, self._limit, self._top_k),
             *(self._function, self._shuffle, self._guarded_division),
         ]
@@ -78,6 +83,8 @@ class RandomFlows:
         for _ in range(length):
             with suppress(duckdb.OutOfRangeException):  # an overflow: both would refuse it
                 after = self._rng.choice(moves)(step)
+                if self._rng.random() < 0.4:  # something for the optimizer to move
+                    after = self._filter(after)
                 # An empty result hides most faults, so few are kept.
                 if after.rows <= _MOST_ROWS and (after.rows or self._rng.random() < 0.25):
                     step = after
@@ -166,13 +173,10 @@ class RandomFlows:
         return self._row_wise(step, f"drop({name!r})", kept) if kept else step
 
     def _rename(self, step):
-        old = self._some(step.columns)
+        """Some columns each take the name of the next."""
+        old = self._some(step.columns, 5)
         free = [name for name in _NAMES if name not in step.columns]
-        return self._renamed(
-            step, dict(zip(old, self._rng.sample(old + free[:1], len(old)), strict=True))
-        )
-
-    def _renamed(self, step, mapping):
+        mapping = dict(zip(old, [*old[1:], self._rng.choice([old[0], *free[:1]])], strict=True))
         columns = [f"{name} as {mapping.get(name, name)}" for name in step.columns]
         return self._row_wise(step, f"rename(dict({list(mapping.items())}))", columns)
 

@@ -1,6 +1,6 @@
 """Random flows give DuckDB's rows, types and order, with and without optimizing.
 
-For thousands of new flows: python -m pytest tests/optimizer --hypothesis-profile=long
+For 1,500 new flows: python -m pytest tests/optimizer --hypothesis-profile=long
 """
 
 import random
@@ -24,7 +24,7 @@ def planned(flow, step, p, **options):
     run, steps = run_checked(flow, p, **options), step.lineage()
     if options["predict"] == "sample" and not any("map_partitions" in s.python for s in steps):
         assert_early_stages_exact(run.report)  # sources this small are read whole
-    if not any("VARCHAR" in each.columns.values() for each in steps):  # all widths are fixed
+    if all(each.has_fixed_widths() for each in steps):
         for stage in stages(run.report):
             if stage["predicted"]["basis"] == "exact" and not stage["control"]:
                 assert stage["predicted"]["bytes_basis"] == "exact", stage["name"]
