@@ -135,8 +135,9 @@ def code_lines(figures: Figures) -> Iterator[str]:
             by_operator.setdefault(operator, {})[stage["name"]] = stage.get("code")
     made: dict[str | None, list[str]] = {}
     for operator, codes in by_operator.items():
-        as_one = len(codes) > 1 and len(set(codes.values())) == 1
-        for name, code in [(operator, *set(codes.values()))] if as_one else codes.items():
+        lines = set(codes.values())
+        as_one = len(codes) > 1 and len(lines) == 1
+        for name, code in ({operator: lines.pop()} if as_one else codes).items():
             made.setdefault(code, []).append(name)
     if places := [f"{code} {', '.join(names)}" for code, names in made.items() if code]:
         yield safe("; ".join(places))
