@@ -43,6 +43,7 @@ def summary(error: BaseException) -> str:
 def calling_line() -> str | None:
     """The line of the user's code that called the library, as `job.py:12`."""
     for frame, line in traceback.walk_stack(sys._getframe()):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] != "mpcflow":
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith("mpcflow.") or module.startswith("mpcflow.cli."):  # as the demo
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
     return None
