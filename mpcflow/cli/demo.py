@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import importlib.util
+import zipfile
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import pyarrow.csv
+
 from mpcflow.api.flow import Flow
-from mpcflow.api.sources import read_csv
+from mpcflow.api.sources import from_data, read_csv
 from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.clients import local_cluster
 from mpcflow.cli.commands import plan_options
@@ -20,8 +23,8 @@ from mpcflow.report.preview import preview
 _PROCESSES = 2
 _SERVERS = 16
 _STORY = f"""\
-How late did flights leave each of New York's airports in 2013? The flights are loaded into a local
-Dask cluster of {_PROCESSES} processes (as run.flow), joined to their airports, and aggregated."""
+How late did flights leave each of New York's airports in 2013? The flow joins the flights, held in
+memory, to their airports and aggregates them, on a local Dask cluster of {_PROCESSES} processes."""
 
 
 def demo(options: Namespace, output: Output) -> None:
@@ -32,8 +35,6 @@ def demo(options: Namespace, output: Output) -> None:
         reading = background.submit(_sources, data)  # while the workers start
         with local_cluster(_PROCESSES) as client:
             flights, airports = reading.result()
-            # Held by the workers, or each prediction would unzip and parse the file anew.
-            flights = flights.plan(p, predict="metadata").run().flow
             join = partial(flights.join, airports, left_on="origin", right_on="faa")
             settings = plan_options(options, client)
             if not output.as_json:
@@ -47,8 +48,11 @@ def demo(options: Namespace, output: Output) -> None:
 
 
 def _sources(data: Path) -> tuple[Flow, Flow]:
-    flights = read_csv(data / "flights.csv.zip", null="NA").select("origin", "dep_delay")
-    return flights, read_csv(data / "airports.csv").select("faa", "name")
+    """`read_csv` would type all 19 columns of the flights, and unzip them again for each scan."""
+    wanted = pyarrow.csv.ConvertOptions(include_columns=["origin", "dep_delay"])
+    with zipfile.ZipFile(data / "flights.csv.zip") as archive, archive.open("flights.csv") as file:
+        flights = pyarrow.csv.read_csv(file, convert_options=wanted)
+    return from_data(flights), read_csv(data / "airports.csv").select("faa", "name")
 
 
 def _delays(flights: Flow) -> Flow:
