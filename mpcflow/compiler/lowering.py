@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 from mpcflow.base.limits import require_few_steps
@@ -19,6 +19,9 @@ from mpcflow.physical.nodes import Loop, Map, Node, Shuffle, Source, upstream
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import check_servers
 
+# A strategy, and what lowers it. That may take choices of its own, so it waits until it is needed.
+Candidate = tuple[str, Callable[[], Node]]
+
 
 class Statistics(Protocol):
     """What lowering needs to know of the data."""
@@ -26,7 +29,7 @@ class Statistics(Protocol):
     def size(self, node: Node) -> Size: ...
 
     def choose(
-        self, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node], first_even: bool
+        self, candidates: Sequence[Candidate], inputs: Sequence[Node], first_even: bool
     ) -> tuple[int, str] | None: ...
 
 
@@ -89,14 +92,14 @@ class Lowering:
             pick = None  # it was on offer for another p, or for other sizes
         if pick is None and (offers.forced or len(offers.algorithms) == 1):
             pick = offers.default, offers.reason
-        tried = {
-            each.strategy: self._subplan(
-                bind_algorithm(node_of(each.flow), self._p, node, each.strategy), node.step
-            )
-            for each in (offers.algorithms if pick is None else [offers.named(pick[0])])
-        }
-        strategy, reason = pick or self._best(node, offers, tried)
-        root, record = tried[strategy]
+
+        @cache
+        def lowered(strategy: str) -> tuple[Node, Record]:
+            flow = node_of(offers.named(strategy).flow)
+            return self._subplan(bind_algorithm(flow, self._p, node, strategy), node.step)
+
+        strategy, reason = pick or self._best(node, offers, lambda each: lowered(each)[0])
+        root, record = lowered(strategy)
         if strategy:
             record.picks[node.step] = strategy, reason
             decision = Decision(
@@ -122,9 +125,9 @@ class Lowering:
         return self._sizes[key]
 
     def _best(
-        self, node: Operator, offers: Alternatives, tried: Mapping[str, tuple[Node, Record]]
+        self, node: Operator, offers: Alternatives, lowered: Callable[[str], Node]
     ) -> tuple[str, str]:
-        candidates = [(strategy, root) for strategy, (root, _) in tried.items()]
+        candidates = [(strategy, partial(lowered, strategy)) for strategy in offers.strategies]
         best = self._statistics.choose(candidates, node.inputs, offers.first_even)
         if best is None:
             return offers.default, offers.reason

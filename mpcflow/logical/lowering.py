@@ -78,12 +78,16 @@ class Bound:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """One way to compute an operator. `details` are shown in the plan, and must be JSON."""
+    """One way to compute an operator. `details` are shown in the plan, and must be JSON.
+
+    One that copies its input says about how many rows it `sends`: its job is that large.
+    """
 
     strategy: str
     flow: Handle
     bound: Bound | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
+    sends: float = 0
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,9 @@ class Draft:
 
     @property
     def rows(self) -> float:
-        """The most rows that an operator is predicted to give."""
-        outputs = (operator.output for operator in self.program.record.operators)
-        return max((self.forecast.step_rows.get(step, 0) for step in outputs), default=0)
+        """The most rows that an operator is predicted to give, or to send in copies."""
+        operators, known = self.program.record.operators, self.forecast.step_rows
+        return max((max(known.get(o.output, 0), o.algorithm.sends) for o in operators), default=0)
 
     @property
     def bytes(self) -> float:

@@ -7,6 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from mpcflow.compiler.lowering import Candidate
 from mpcflow.logical.lowering import Size
 from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.nodes import Node, Shuffle
@@ -94,13 +95,13 @@ class Analyzer:
         return self._mode != "choose" or not self._calls_user(node)
 
     def choose(
-        self, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node], first_even: bool
+        self, candidates: Sequence[Candidate], inputs: Sequence[Node], first_even: bool
     ) -> tuple[int, str] | None:
         """The index of the best of an operator's algorithms and why, if samples can tell."""
-        if self._sampler is None or not all(self._may_sketch(root) for _, root in candidates):
+        if self._sampler is None or not all(map(self._may_sketch, inputs)):
             return None
         if first_even and self._is_scanned(inputs):
-            operator = self._statistics.lineage(candidates[-1][1])
+            operator = self._statistics.lineage(candidates[-1][1]())
             if not self._has_scanned and operator not in self._pilot_picks:
                 self._pilot_picks[operator] = first_not_uneven(self._pilot, candidates, inputs)
             if pick := self._pilot_picks.get(operator):

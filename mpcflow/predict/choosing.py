@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 
+from mpcflow.compiler.lowering import Candidate
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Node, Shuffle, upstream
 from mpcflow.predict.graph import inputs_of, sent_by
@@ -77,22 +78,22 @@ class _Trial:
 
 def choose(
     sketcher: Sketcher,
-    candidates: Sequence[tuple[str, Node]],
+    candidates: Sequence[Candidate],
     inputs: Sequence[Node],
     first_even: bool,
 ) -> tuple[int, str] | None:
     """The index of the best candidate and why, or None if the samples cannot tell."""
-    trials = (_try(sketcher, strategy, root, inputs) for strategy, root in candidates)
+    trials = (_try(sketcher, strategy, lower(), inputs) for strategy, lower in candidates)
     return _first_even(trials, len(candidates) - 1) if first_even else _cheapest(trials)
 
 
 def first_not_uneven(
-    sketcher: Sketcher, candidates: Sequence[tuple[str, Node]], inputs: Sequence[Node]
+    sketcher: Sketcher, candidates: Sequence[Candidate], inputs: Sequence[Node]
 ) -> tuple[int, str]:
     """The first candidate that samples do not rule out, and why the earlier ones are."""
     uneven = []
-    for strategy, root in candidates[:-1]:
-        trial = _try(sketcher, strategy, root, inputs)
+    for strategy, lower in candidates[:-1]:
+        trial = _try(sketcher, strategy, lower(), inputs)
         if trial is None or trial.is_even:
             break
         uneven.append(trial.objection)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,8 @@ def _matmul(node: Matmul, context: Context, a: Relation, b: Relation) -> Alterna
     sizes = assumed_rows(context, (a, b))
     a, b = a.map_partitions(Entries("a", schema)), b.map_partitions(Entries("b", schema))
     rows, columns = best_shares(((0,), (1,)), sizes, context.p)
-    algorithms = [_by_blocks(a, b, rows, columns), _by_join(a, b)]
+    sends = sizes[0] * columns + sizes[1] * rows
+    algorithms = [replace(_by_blocks(a, b, rows, columns), sends=sends), _by_join(a, b)]
     return Alternatives(algorithms, "blocks", "its load does not depend on the number of products")
 
 

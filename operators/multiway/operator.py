@@ -88,7 +88,7 @@ def _hypercube(
         sources |= {name: atom for name in flow.schema.names if name not in sources}
     joined = first.map_partitions(GenericJoin(query, sources), *rest)
     details = {"shares": _named_shares(query, shares), **_exponent_details(query)}
-    return Algorithm("hypercube", joined, _one_round_bound(query), details)
+    return Algorithm("hypercube", joined, _one_round_bound(query), details, sends)
 
 
 def _binary(query: Query, flows: Sequence[Relation], sizes: tuple[float, ...]) -> Algorithm:
