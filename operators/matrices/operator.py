@@ -38,9 +38,10 @@ def matmul(a: R, b: Relation) -> R:
 def _matmul(node: Matmul, context: Context, a: Relation, b: Relation) -> Alternatives:
     schema = product_schema(a.schema, b.schema)
     sizes = assumed_rows(context, (a, b))
+    known = [context.size(flow).rows or 0 for flow in (a, b)]
     a, b = a.map_partitions(Entries("a", schema)), b.map_partitions(Entries("b", schema))
     rows, columns = best_shares(((0,), (1,)), sizes, context.p)
-    sends = sizes[0] * columns + sizes[1] * rows
+    sends = known[0] * columns + known[1] * rows
     algorithms = [replace(_by_blocks(a, b, rows, columns), sends=sends), _by_join(a, b)]
     return Alternatives(algorithms, "blocks", "its load does not depend on the number of products")
 

@@ -17,7 +17,7 @@ from mpcflow.operators.multiway.binary import join_in_turn
 from mpcflow.operators.multiway.layout import HyperCube
 from mpcflow.operators.multiway.local import GenericJoin
 from mpcflow.operators.multiway.query import Query, exponents
-from mpcflow.operators.multiway.shares import assumed_rows, best_shares
+from mpcflow.operators.multiway.shares import assumed_rows, best_shares, expected_load
 from mpcflow.operators.multiway.skew import layout_kernel, sample_kernel
 from mpcflow.physical.routers import Broadcast, Gather
 
@@ -53,7 +53,7 @@ def _multiway_join(
     query = Query.of([flow.schema.names for flow in flows])
     _check_keys(query, [flow.schema for flow in flows])
     sizes = assumed_rows(context, flows)
-    algorithms = [_hypercube(query, flows, sizes, context.p), _binary(query, flows, sizes)]
+    algorithms = [_hypercube(query, flows, sizes, context), _binary(query, flows, sizes)]
     if node.strategy != "auto":
         return Alternatives(algorithms, node.strategy, forced=True)
     if query.join_tree(sizes) is None:
@@ -62,7 +62,7 @@ def _multiway_join(
 
 
 def _hypercube(
-    query: Query, flows: Sequence[Relation], sizes: tuple[float, ...], p: int
+    query: Query, flows: Sequence[Relation], sizes: tuple[float, ...], context: Context
 ) -> Algorithm:
     """The servers form a grid with an axis for each variable; each cell joins what it receives.
 
@@ -70,7 +70,7 @@ def _hypercube(
     heavy values grids of their own. One data round: L = O(IN / p^(1/τ*)) if no value is heavy,
     and O(IN / p^(1/ψ*)) otherwise.
     """
-    shares = best_shares(query.axes, sizes, p)
+    shares = best_shares(query.axes, sizes, context.p)
     samples = [flow.map_partitions(sample_kernel(query, atom)) for atom, flow in enumerate(flows)]
     layout = (
         samples[0]
@@ -87,6 +87,8 @@ def _hypercube(
     for atom, flow in enumerate(flows):
         sources |= {name: atom for name in flow.schema.names if name not in sources}
     joined = first.map_partitions(GenericJoin(query, sources), *rest)
+    known = [context.size(flow).rows or 0 for flow in flows]
+    sends = context.p * expected_load(query.axes, known, shares)
     details = {"shares": _named_shares(query, shares), **_exponent_details(query)}
     return Algorithm("hypercube", joined, _one_round_bound(query), details, sends)
 

@@ -32,7 +32,7 @@ _DAYS = {
     **dict.fromkeys(["%d %B %Y", "%B %d, %Y"], ""),
 }
 _DATE_LIKE = re.compile(r"\w{1,9}[-/. ]\w{1,9}(, |[-/. ])\d")
-_GLANCE = 256
+_FIRST_VALUES = 256
 
 
 @dataclass(frozen=True)
@@ -156,14 +156,14 @@ def readings(
     texts: pa.Array, options: CsvOptions, declared: pa.DataType | None
 ) -> dict[Reading, pa.Array]:
     """The simplest readings that fit a column, with its values: one for each convention."""
-    glance = present(texts[:_GLANCE], options.null).drop_null()
-    glance = glance or present(texts, options.null).drop_null()[:_GLANCE]
-    for rivals in candidates(options, declared, glance[0].as_py()) if glance else ():
+    first = present(texts[:_FIRST_VALUES], options.null).drop_null()
+    first = first or present(texts, options.null).drop_null()[:_FIRST_VALUES]
+    for rivals in candidates(options, declared, first[0].as_py()) if first else ():
         found: dict[Reading, pa.Array] = {}
         for reading in rivals:
             if any(reading.convention == other.convention for other in found):
                 continue
-            if reading.convert(glance) is not None and (values := reading.convert(texts)):
+            if reading.convert(first) is not None and (values := reading.convert(texts)):
                 found[reading] = values
         if found:
             return found
