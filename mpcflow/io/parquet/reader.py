@@ -51,7 +51,8 @@ class ParquetFiles(Reader):
 
     @property
     def identity(self) -> object:
-        return self._members, self.schema.serialize().hex(), sorted(self._declared)
+        files = [member.file for member in self._members]
+        return files, self.schema.serialize().hex(), sorted(self._declared)
 
     def skipped(self, conditions: Conditions) -> int:
         if not conditions:
