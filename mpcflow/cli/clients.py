@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -60,6 +61,7 @@ def local_cluster(processes: int) -> Iterator[Client]:
             )
     finally:
         signal.signal(signal.SIGINT, handler)
+    gc.freeze()  # or each collection, and the exit, would walk all that has been imported
     with cluster, Client(cluster) as client:
         yield client
 
