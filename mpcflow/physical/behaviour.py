@@ -26,13 +26,7 @@ class RowWise(Behaviour):
 
 @dataclass(frozen=True)
 class Filters(Behaviour):
-    """Keeps some rows of the only input, each by its own values. Any column passes through.
-
-    `conditions` are (column, comparison, value) that every kept row meets, with comparison one
-    of ==, <, <=, >, >= and "in". A reader may use them to skip parts of a file.
-    """
-
-    conditions: tuple[tuple[str, str, object], ...] = ()
+    """Keeps some rows of the only input, each by its own values. Any column passes through."""
 
 
 @dataclass(frozen=True)

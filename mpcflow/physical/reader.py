@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from mpcflow.physical.properties import Properties
 
-# (column, comparison, value): see `behaviour.Filters`.
+# (column, comparison, value) that every row meets which a filter keeps. A comparison is one of
+# ==, <, <=, >, >= and "in". A reader may use them to skip parts of a file.
 Conditions = tuple[tuple[str, str, object], ...]
 # The lines that a scan left out, by kind, for each block that has any. A block has the same key
 # in every task that reads it, so that none is counted twice.

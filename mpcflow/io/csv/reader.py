@@ -14,11 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError, require_columns
+from mpcflow.base.plain_types import is_number
 from mpcflow.compute.tables import concat
 from mpcflow.io.csv.options import CsvOptions
 from mpcflow.io.csv.sniffing import sniff
 from mpcflow.io.csv.syntax import CsvSyntax
-from mpcflow.io.csv.values import Reading, candidates, is_number, present, readings
+from mpcflow.io.csv.values import Reading, candidates, present, readings
 from mpcflow.io.files import StorageOptions
 from mpcflow.io.listing import Listing
 from mpcflow.io.text.blocks import Block, open_texts, surveys

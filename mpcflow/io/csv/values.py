@@ -11,6 +11,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.plain_types import is_number
 from mpcflow.io.csv.options import CsvOptions
 
 # What stands for null, unless `null=` says otherwise: `\N` anywhere, the others not in text.
@@ -131,10 +132,6 @@ def _is_text(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     texts = pa.string(), pa.large_string(), pa.string_view()
     return kind in (*texts, pa.binary(), pa.large_binary())
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _nulled(texts: pa.Array, missing: tuple[str, ...]) -> pa.Array:

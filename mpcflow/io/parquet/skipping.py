@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.base.plain_types import plain
+from mpcflow.base.plain_types import is_text, plain
 from mpcflow.compute.retyping import retype
 from mpcflow.io.parquet.footer import Footer
 from mpcflow.physical.reader import Conditions
@@ -27,8 +27,7 @@ _COMPARISONS = {
     ">=": operator.ge,
 }
 # Values keep their order and equality from one type of such a family to another.
-_FAMILIES = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp)
-_TEXT = {pa.string(), pa.large_string()}
+_FAMILIES = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp, is_text)
 
 # A condition, with its values in its column's type.
 Test = tuple[str, str, pa.Array]
@@ -106,7 +105,7 @@ def _for_file(tests: Sequence[Test], footer: Footer) -> Iterator[Test]:
     for name, comparison, values in tests:
         if name in footer.leaves and name not in footer.int96:
             kinds = {values.type, stored := plain(footer.stored.field(name).type)}
-            alike = len(kinds) == 1 or kinds == _TEXT or any(all(map(f, kinds)) for f in _FAMILIES)
+            alike = len(kinds) == 1 or any(all(map(f, kinds)) for f in _FAMILIES)
             if alike and (own := _as_type(values, stored)) is not None:
                 yield name, comparison, own
 

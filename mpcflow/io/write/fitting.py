@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
+from mpcflow.base.plain_types import value_type
 from mpcflow.compute.retyping import retype
 
 TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -45,7 +46,7 @@ def misfit(field: pa.Field, wanted: pa.DataType) -> MpcflowError:
 
 def may_fit(given: pa.DataType, wanted: pa.DataType) -> bool:
     """Whether it depends on the values. Text may fit anything: an empty CSV column is text."""
-    given, wanted = decoded(given), decoded(wanted)
+    given, wanted = value_type(given), value_type(wanted)
     if given in (wanted, pa.null(), *TEXT):
         return True
     if pa.types.is_struct(given) and pa.types.is_struct(wanted):
@@ -59,10 +60,3 @@ def may_fit(given: pa.DataType, wanted: pa.DataType) -> bool:
     else:
         zero = pa.Array.from_buffers(given, 1, [None, pa.py_buffer(bytes(given.bit_width))])
     return retype(zero, wanted) is not None
-
-
-def decoded(kind: pa.DataType) -> pa.DataType:
-    """The type of the values, whatever their encoding."""
-    kind = getattr(kind, "storage_type", kind)
-    encoded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
-    return kind.value_type if encoded else kind

@@ -14,6 +14,7 @@ from dask.utils import natural_sort_key
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import merge_types
+from mpcflow.base.plain_types import value_type
 from mpcflow.compute.tables import project
 from mpcflow.io import hive
 from mpcflow.io.files import StorageOptions, reading
@@ -21,7 +22,6 @@ from mpcflow.io.listing import UNFINISHED, hidden
 from mpcflow.io.parquet.folder import ParquetReader
 from mpcflow.io.write.fitting import (
     TEXT,
-    decoded,
     may_fit,
     misfit,
     require_same_columns,
@@ -126,7 +126,7 @@ class Table:
             return
         for i, field in enumerate(project(schema, self.keys)):
             kind = self._reader.schema.field(field.name).type
-            guessed = decoded(kind) not in (*TEXT, pa.null())
+            guessed = value_type(kind) not in (*TEXT, pa.null())
             texts = {text for values in added if (text := values[i]) is not None}
             if guessed and any(_respelled(text, kind) != text for text in texts):
                 raise misfit(field, kind)
@@ -162,7 +162,7 @@ def _levels(name: str) -> list[tuple[str, str | None]]:
 
 def _respelled(text: str | None, kind: pa.DataType) -> str | None:
     """The text that a write gives this value of `kind`, or None if it is not one."""
-    kind = decoded(kind)
+    kind = value_type(kind)
     # Some tools print nine digits of a second, which Arrow reads only as nanoseconds.
     finer = [pa.timestamp("ns", kind.tz)] if pa.types.is_timestamp(kind) else []
     for read_as in (kind, *finer):
