@@ -214,6 +214,8 @@ def test_layouts_and_options(saved, text, options, expected):
         (PLAIN, {"encoding": "klingon"}, "encoding must be"),
         (PLAIN, {"date_format": "dd/mm"}, "date_format must be"),
     ],
+    # Packed bytes hold the time of day, and parallel workers must agree on each test's name.
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
 )
 def test_a_refusal_names_its_cause(saved, text, options, message):
     with pytest.raises(mf.MpcflowError, match=message):
