@@ -3,7 +3,8 @@
 Write a flow from `map_partitions` and `shuffle`, see each server's load with `plan`, then run it.
 """
 
-from mpcflow.api.flow import Flow, defer
+from mpcflow.api.deferred import defer
+from mpcflow.api.flow import Flow
 from mpcflow.api.plan import Plan
 from mpcflow.api.run import Run
 from mpcflow.api.scaling import scaleup, speedup
@@ -19,7 +20,7 @@ from mpcflow.api.sources import (
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.base.version import VERSION as __version__
 from mpcflow.expr.builder import Expr, col, lit, when
-from mpcflow.logical.relation import GroupBy
+from mpcflow.logical.verbs.relation import GroupBy
 from mpcflow.operators.multiway.operator import multiway_join
 from mpcflow.physical.routers import Broadcast, Gather, Grid, Hash, Range, RoundRobin, Router, To
 from mpcflow.physical.server import Server

@@ -15,7 +15,7 @@ from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Column
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Context
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.physical.behaviour import Behaviour, Concatenates, Filters, RowWise
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties

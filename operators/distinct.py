@@ -11,7 +11,7 @@ from mpcflow.compute.ordering.order import Order, least_rows
 from mpcflow.compute.tables import take
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Context
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators.combining import COMBINED, Combiner, Grouping, HashGroups
 from mpcflow.physical.behaviour import Behaviour, Groups
 from mpcflow.physical.kernel import Kernel, Needs, Part

@@ -12,7 +12,7 @@ from mpcflow.compute.ordering.order import Order, search, sort_indices
 from mpcflow.compute.tables import BATCH_ROWS, concat, take, windows
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators.sort import sample_sort
 from mpcflow.operators.summaries import row_counts
 from mpcflow.physical.behaviour import AtMost, Behaviour

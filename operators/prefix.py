@@ -11,7 +11,7 @@ import pyarrow as pa
 from mpcflow.base.errors import MpcflowError, require_columns
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators import sums
 from mpcflow.operators.summaries import row_counts, summary
 from mpcflow.physical.behaviour import Behaviour, KeepsRows

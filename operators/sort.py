@@ -14,7 +14,7 @@ from mpcflow.compute.ordering.order import Order, search, sort_indices, sorted_r
 from mpcflow.compute.tables import empty, fresh_name, project, take
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context, Size
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators.summaries import summary
 from mpcflow.physical.behaviour import Behaviour, KeepsRows, Shares
 from mpcflow.physical.kernel import Kernel, Local, Needs, Part

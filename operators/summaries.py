@@ -7,7 +7,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from mpcflow.logical.relation import Relation
+from mpcflow.logical.verbs.relation import Relation
 from mpcflow.physical.behaviour import Summarises
 from mpcflow.physical.kernel import Kernel, Local
 from mpcflow.physical.routers import Broadcast

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from mpcflow.api.plan import Plan, make_plan
 from mpcflow.api.run import Run
-from mpcflow.base.errors import MpcflowError
 from mpcflow.base.options import require_options
-from mpcflow.logical.deferred import Defer
-from mpcflow.logical.relation import Columns, Relation
+from mpcflow.logical.verbs.relation import Columns, Relation
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -118,10 +116,3 @@ class Flow(Relation):
         if "predict" in options or options.get("budget") is not None:
             return self.plan(**options)
         return make_plan(self, may_sample=True, **options)
-
-
-def defer(build: Callable[[int], Flow]) -> Flow:
-    """A flow whose shape depends on `p`: `build(p)` is called at plan time and returns it."""
-    if not callable(build):
-        raise MpcflowError(f"defer: expected a function of p that returns a flow, not {build!r}.")
-    return Flow(Defer(build=build))

@@ -22,7 +22,7 @@ from mpcflow.io.memory import MemoryReader
 from mpcflow.io.parquet.folder import ParquetReader
 from mpcflow.io.write.destination import Written
 from mpcflow.io.write.formats import Parquet
-from mpcflow.logical.relation import Relation
+from mpcflow.logical.verbs.relation import Relation
 from mpcflow.physical.nodes import Source
 from mpcflow.report.views import Report
 from mpcflow.report.wording import size

@@ -9,7 +9,7 @@ from toolz import groupby
 from mpcflow.compute.key_types import require_keys
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators.aggregate.functions import bind
 from mpcflow.operators.aggregate.kernels import Combine, Finish, SideBySide
 from mpcflow.operators.combining import COMBINED, HashGroups

@@ -8,11 +8,11 @@ from decimal import Decimal
 from mpcflow.logical import nodes
 from mpcflow.logical.join_terms import LEFT, RIGHT
 from mpcflow.logical.lowering import Algorithm, Context
-from mpcflow.logical.relation import R, Relation, apply, lowers
+from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
 from mpcflow.operators.band.keys import Band, check_arguments
 from mpcflow.operators.band.local import LocalBandJoin
 from mpcflow.operators.band.strips import Strips, position_sampler, strips_kernel
-from mpcflow.operators.join.operator import OUTPUT_OPTIMAL
+from mpcflow.operators.join.skew import OUTPUT_OPTIMAL
 from mpcflow.physical.routers import Broadcast, Gather
 
 

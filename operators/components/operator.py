@@ -10,7 +10,7 @@ from mpcflow.compute.key_types import require_keys
 from mpcflow.expr.builder import col
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
-from mpcflow.logical.relation import R, Relation, apply, lowers
+from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
 from mpcflow.operators.components.local import Steps
 from mpcflow.physical.routers import Gather, To
 

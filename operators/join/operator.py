@@ -10,13 +10,13 @@ from functools import partial
 from mpcflow.logical import nodes
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context, Size
-from mpcflow.logical.relation import Relation, lowers
+from mpcflow.logical.verbs.relation import Relation, lowers
 from mpcflow.operators.distinct import Choose
 from mpcflow.operators.join.grids import best_grid
 from mpcflow.operators.join.local import LocalJoin
-from mpcflow.operators.join.routers import CrossGrid, SkewGrids
-from mpcflow.operators.join.samples import key_sampler, layout_kernel
-from mpcflow.physical.routers import Broadcast, Gather, Hash
+from mpcflow.operators.join.routers import CrossGrid
+from mpcflow.operators.join.skew import skew_join
+from mpcflow.physical.routers import Broadcast, Hash
 
 _STAGES = ("join.left", "join.right")
 _SIDES = ("left", "right")
@@ -25,9 +25,6 @@ _FEW_ROWS = 1000
 
 _HASH_BOUND = Bound("IN/p", lambda p, inputs, output: sum(inputs) / p)
 _CROSS_BOUND = Bound("2√(R·S/p)", lambda p, inputs, output: 2 * math.sqrt(math.prod(inputs) / p))
-OUTPUT_OPTIMAL = Bound(
-    "IN/p + √(OUT/p)", lambda p, inputs, output: sum(inputs) / p + math.sqrt(output / p)
-)
 
 
 def hash_join(left: Relation, right: Relation, terms: Terms) -> Algorithm:
@@ -35,23 +32,6 @@ def hash_join(left: Relation, right: Relation, terms: Terms) -> Algorithm:
     left = left.shuffle(Hash(*terms.on[LEFT]), name="join.left")
     right = right.shuffle(Hash(*terms.on[RIGHT]), name="join.right")
     return Algorithm("hash", left.map_partitions(LocalJoin(terms), right), _HASH_BOUND)
-
-
-def skew_join(left: Relation, right: Relation, terms: Terms) -> Algorithm:
-    """Give each heavy key a grid of servers, and hash the rest (Hu, Yi and Tao, 2019).
-
-    Two control rounds with L = O(√(IN·p)) find the heavy keys. One data round follows, with
-    L = O(IN/p + √(OUT/p)), and leaves each server O((IN + OUT)/p) rows of the result.
-    """
-    keys = terms.key_schema(left.schema, right.schema)
-    samples = left.map_partitions(key_sampler(terms, LEFT, keys))
-    samples = samples.union(right.map_partitions(key_sampler(terms, RIGHT, keys)))
-    samples = samples.shuffle(Gather(), name="join.sample", control=True)
-    layout = samples.map_partitions(layout_kernel(terms, keys))
-    layout = layout.shuffle(Broadcast(), name="join.layout", control=True)
-    left = left.shuffle(SkewGrids(terms, LEFT), layout, name="join.left")
-    right = right.shuffle(SkewGrids(terms, RIGHT), layout, name="join.right")
-    return Algorithm("skew", left.map_partitions(LocalJoin(terms), right), OUTPUT_OPTIMAL)
 
 
 def broadcast_join(left: Relation, right: Relation, terms: Terms, small: int) -> Algorithm:

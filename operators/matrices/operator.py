@@ -12,7 +12,7 @@ from mpcflow.compute.hashing import hash_to_servers
 from mpcflow.expr.builder import col
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context
-from mpcflow.logical.relation import R, Relation, apply, lowers
+from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
 from mpcflow.operators.matrices.local import BlockProduct, Entries, product_schema
 from mpcflow.operators.multiway.shares import assumed_rows, best_shares
 from mpcflow.physical.routers import Router, Routes, Traits

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mpcflow.compute.tables import fresh_name
 from mpcflow.expr.builder import col
-from mpcflow.logical.relation import Relation
+from mpcflow.logical.verbs.relation import Relation
 from mpcflow.operators.multiway.query import Query
 
 

@@ -12,7 +12,7 @@ from mpcflow.base.errors import MpcflowError, require_choice
 from mpcflow.compute.key_types import require_keys
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context
-from mpcflow.logical.relation import R, Relation, apply, lowers
+from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
 from mpcflow.operators.multiway.binary import join_in_turn
 from mpcflow.operators.multiway.layout import HyperCube
 from mpcflow.operators.multiway.local import GenericJoin

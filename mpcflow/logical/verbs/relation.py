@@ -1,10 +1,9 @@
-"""Relation: the verbs that build a logical plan. Users and operators write with the same ones."""
+"""Relation: all the verbs of a flow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import takewhile
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import pyarrow as pa
 
@@ -16,108 +15,20 @@ from mpcflow.base.errors import (
     require_distinct,
     whole_number,
 )
-from mpcflow.base.user_code import calling_line
 from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.builder import Expr, lit
 from mpcflow.logical import nodes
-from mpcflow.logical.deferred import Iterate
-from mpcflow.logical.join_terms import Request
-from mpcflow.logical.lowering import Algorithm, Alternatives, Context, Handle, lower, node_of, only
-from mpcflow.logical.schemas import known_without_trial, schema_of
-from mpcflow.physical.functions import Function
+from mpcflow.logical.lowering import Algorithm, Alternatives, Context, Handle, lower, only
+from mpcflow.logical.verbs.building import Columns, apply
+from mpcflow.logical.verbs.joins import Joins
 from mpcflow.physical.groups import EachGroup
-from mpcflow.physical.kernel import Kernel
-from mpcflow.physical.nodes import Map, Node, Shuffle
-from mpcflow.physical.routers import Hash, Router
 
 R = TypeVar("R", bound="Relation")
 Lowering = TypeVar("Lowering", bound=Callable[..., Handle | Algorithm | Alternatives])
-P = ParamSpec("P")
-T = TypeVar("T")
-Columns = str | Sequence[str]
 
 
-class Relation(Handle):
+class Relation(Joins):
     """A table spread over `p` servers, described but not yet computed."""
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        if known_without_trial(node):
-            schema_of(node)  # so that a mistake is raised on the line that made it
-
-    @property
-    def schema(self) -> pa.Schema:
-        """The Arrow schema of the rows."""
-        return schema_of(self._node)
-
-    def __repr__(self) -> str:
-        if "schema" not in self._node.memo:
-            return "Flow(…)"
-        return f"Flow({', '.join(f'{field.name!r}: {field.type}' for field in self.schema)})"
-
-    def map_partitions(
-        self,
-        fn: Callable[..., Any] | Kernel,
-        *others: Relation,
-        format: str = "arrow",
-        schema: pa.Schema | Mapping[str, Any] | str | None = None,
-        name: str | None = None,
-    ) -> Self:
-        """Call `fn(part, *other_parts)` on every server, empty ones too. No row moves.
-
-        `format` is "arrow", "pandas", "polars", "numpy" or "rows"; `fn` may return any of them,
-        or None. If it has a parameter named `server`, that gets a `Server`. `schema` is an Arrow
-        schema, a dict or "same"; without it, `fn` is tried on the sources' first rows. `fn`
-        must be deterministic and free of side effects: it may be called again.
-        """
-        kernel = fn if isinstance(fn, Kernel) else Function(fn, format, schema, name)
-        return _derive(Map, "map_partitions", self, *others, kernel=kernel)
-
-    def shuffle(
-        self,
-        by: Columns | Router,
-        *others: Relation | str,
-        name: str | None = None,
-        control: bool = False,
-        after: Relation | None = None,
-    ) -> Self:
-        """Send rows between servers: one stage. `by` is a router, or the columns to hash.
-
-        The router sees this server's part of each of `others`. A `control` stage carries
-        statistics. The stage follows the last round of `after`.
-        """
-        if isinstance(by, Router):
-            router = by
-        else:
-            more = tuple(takewhile(lambda other: not isinstance(other, Relation), others))
-            router, others = (
-                Hash(*column_names(flattened(by, *more), "shuffle")),
-                others[len(more) :],
-            )
-        waits = [] if after is None else [after]
-        name = "shuffle" if name is None else str(name)
-        stage = {"router": router, "name": name, "control": bool(control), "waits": len(waits)}
-        return _derive(Shuffle, "shuffle", self, *others, *waits, **stage)
-
-    def iterate(
-        self,
-        step: Callable[[Self], Relation],
-        *,
-        max_turns: int,
-        until: Callable[[Self, Self], Relation] | None = None,
-    ) -> Self:
-        """Apply `step` to this state again and again. The state stays on the cluster.
-
-        `until(old, new)` gives a flow of one boolean, which ends the loop; it is then an error
-        to use up `max_turns`.
-        """
-        turns = whole_number(max_turns, "max_turns", least=1)
-        loop = {"turn": step, "until": until, "max_turns": turns, "handle": type(self)}
-        return _derive(Iterate, "iterate", self, **loop)
-
-    def pipe(self, fn: Callable[Concatenate[Self, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """`fn(self, *args, **kwargs)`: your own operator, in a chain."""
-        return fn(self, *args, **kwargs)
 
     def select(self, *names: Columns) -> Self:
         """Keep these columns, in this order."""
@@ -153,29 +64,6 @@ class Relation(Handle):
     def union(self, *others: Relation) -> Self:
         """The rows of all the flows, duplicates kept. Columns match by name. No row moves."""
         return apply(nodes.Union, self, *others) if others else self
-
-    def join(
-        self,
-        other: Relation,
-        on: Columns | None = None,
-        *more: Columns,
-        left_on: Columns | None = None,
-        right_on: Columns | None = None,
-        how: str = "inner",
-        strategy: str = "auto",
-        suffix: str = "_right",
-        validate: str | None = None,
-        nulls_equal: bool = False,
-    ) -> Self:
-        """Join with `other`, as SQL does.
-
-        `how` is inner, left, right, outer, semi, anti or cross; `strategy` is auto, hash,
-        broadcast or skew. `validate` ("1:1", "1:m", "m:1") refuses repeated keys on a "1" side.
-        """
-        require_choice(strategy, ("auto", "hash", "broadcast", "skew"), "join: strategy")
-        keys = flattened(on, *more) if more else on
-        request = Request.of(keys, left_on, right_on, how, suffix, validate, nulls_equal)
-        return apply(nodes.Join, self, other, request=request, strategy=strategy)
 
     def sort(
         self,
@@ -270,16 +158,6 @@ def _outputs(aggregates: Mapping[str, Any]) -> tuple[tuple[str, str, str], ...]:
         if column == "*" and function != "count":
             raise MpcflowError(f'agg: "*" goes only with "count". Name a column for {function}.')
     return tuple((name, column, function) for name, (column, function) in aggregates.items())
-
-
-def apply(kind: type[nodes.Operator], first: R, /, *others: object, **fields: Any) -> R:
-    """An operator of this kind on these inputs."""
-    return _derive(kind, kind.name, first, *others, **fields)
-
-
-def _derive(kind: type[Node], verb: str, first: R, /, *others: object, **fields: Any) -> R:
-    inputs = tuple(node_of(flow, verb) for flow in (first, *others))
-    return type(first)(kind(inputs=inputs, line=calling_line(), **fields))
 
 
 def lowers(kind: type[nodes.Operator]) -> Callable[[Lowering], Lowering]:

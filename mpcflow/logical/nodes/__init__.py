@@ -1,0 +1,41 @@
+"""Operators: the nodes that say what is computed, and leave the algorithm to their lowering.
+
+A logical plan is made of these and of the primitives that a user wrote (`physical.nodes`).
+"""
+
+from mpcflow.logical.nodes.columns import (
+    Drop,
+    Filter,
+    Projection,
+    Rename,
+    Select,
+    Union,
+    WithColumns,
+)
+from mpcflow.logical.nodes.groups import AGGREGATES, Aggregate, Distinct, GroupedAggregate, Regroup
+from mpcflow.logical.nodes.joins import Join
+from mpcflow.logical.nodes.operator import Operator, node
+from mpcflow.logical.nodes.ordered import Limit, PrefixSum, RowIndex, Sort, TopK
+
+__all__ = [
+    "AGGREGATES",
+    "Aggregate",
+    "Distinct",
+    "Drop",
+    "Filter",
+    "GroupedAggregate",
+    "Join",
+    "Limit",
+    "Operator",
+    "PrefixSum",
+    "Projection",
+    "Regroup",
+    "Rename",
+    "RowIndex",
+    "Select",
+    "Sort",
+    "TopK",
+    "Union",
+    "WithColumns",
+    "node",
+]

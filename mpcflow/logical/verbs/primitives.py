@@ -1,0 +1,109 @@
+"""The verbs from which all others are made: the two primitives, and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import takewhile
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import pyarrow as pa
+
+from mpcflow.base.errors import (
+    column_names,
+    flattened,
+    whole_number,
+)
+from mpcflow.logical.deferred import Iterate
+from mpcflow.logical.lowering import Handle
+from mpcflow.logical.schemas import known_without_trial, schema_of
+from mpcflow.logical.verbs.building import Columns, derive
+from mpcflow.physical.functions import Function
+from mpcflow.physical.kernel import Kernel
+from mpcflow.physical.nodes import Map, Node, Shuffle
+from mpcflow.physical.routers import Hash, Router
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Primitives(Handle):
+    """A node with its schema, and the two primitives."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if known_without_trial(node):
+            schema_of(node)  # so that a mistake is raised on the line that made it
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema of the rows."""
+        return schema_of(self._node)
+
+    def __repr__(self) -> str:
+        if "schema" not in self._node.memo:
+            return "Flow(…)"
+        return f"Flow({', '.join(f'{field.name!r}: {field.type}' for field in self.schema)})"
+
+    def map_partitions(
+        self,
+        fn: Callable[..., Any] | Kernel,
+        *others: Primitives,
+        format: str = "arrow",
+        schema: pa.Schema | Mapping[str, Any] | str | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """Call `fn(part, *other_parts)` on every server, empty ones too. No row moves.
+
+        `format` is "arrow", "pandas", "polars", "numpy" or "rows"; `fn` may return any of them,
+        or None. If it has a parameter named `server`, that gets a `Server`. `schema` is an Arrow
+        schema, a dict or "same"; without it, `fn` is tried on the sources' first rows. `fn`
+        must be deterministic and free of side effects: it may be called again.
+        """
+        kernel = fn if isinstance(fn, Kernel) else Function(fn, format, schema, name)
+        return derive(Map, "map_partitions", self, *others, kernel=kernel)
+
+    def shuffle(
+        self,
+        by: Columns | Router,
+        *others: Primitives | str,
+        name: str | None = None,
+        control: bool = False,
+        after: Primitives | None = None,
+    ) -> Self:
+        """Send rows between servers: one stage. `by` is a router, or the columns to hash.
+
+        The router sees this server's part of each of `others`. A `control` stage carries
+        statistics. The stage follows the last round of `after`.
+        """
+        if isinstance(by, Router):
+            router = by
+        else:
+            more = tuple(takewhile(lambda other: not isinstance(other, Primitives), others))
+            router, others = (
+                Hash(*column_names(flattened(by, *more), "shuffle")),
+                others[len(more) :],
+            )
+        waits = [] if after is None else [after]
+        name = "shuffle" if name is None else str(name)
+        stage = {"router": router, "name": name, "control": bool(control), "waits": len(waits)}
+        return derive(Shuffle, "shuffle", self, *others, *waits, **stage)
+
+    def iterate(
+        self,
+        step: Callable[[Self], Primitives],
+        *,
+        max_turns: int,
+        until: Callable[[Self, Self], Primitives] | None = None,
+    ) -> Self:
+        """Apply `step` to this state again and again. The state stays on the cluster.
+
+        `until(old, new)` gives a flow of one boolean, which ends the loop; it is then an error
+        to use up `max_turns`.
+        """
+        turns = whole_number(max_turns, "max_turns", least=1)
+        loop = {"turn": step, "until": until, "max_turns": turns, "handle": type(self)}
+        return derive(Iterate, "iterate", self, **loop)
+
+    def pipe(self, fn: Callable[Concatenate[Self, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """`fn(self, *args, **kwargs)`: your own operator, in a chain."""
+        return fn(self, *args, **kwargs)
