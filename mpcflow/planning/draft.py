@@ -27,9 +27,9 @@ class Draft:
     stateful: Program
     forecast: Forecast
 
-    def rounds(self, stages: Iterable[Shuffle] | None = None) -> list[list[Load]]:
-        """The predicted loads by round: of all stages, or only of those given."""
-        return loads_by_round(self.program, self.forecast, stages)
+    def rounds(self) -> list[list[Load]]:
+        """The loads of each predicted round, in every predicted turn."""
+        return [list(each.stages.values()) for each in self.forecast.rounds]
 
     def repicked(self, operator: Decision, strategy: str) -> Picks:
         """The draft's strategies, but `strategy` for `operator`."""
@@ -56,7 +56,10 @@ def _is_firm(loads: Sequence[Load]) -> bool:
 def loads_by_round(
     program: Program, forecast: Forecast, stages: Iterable[Shuffle] | None = None
 ) -> list[list[Load]]:
-    """The loads that `forecast` gives for `stages` of `program` (all, if None), by round."""
+    """The loads that `forecast` gives for `stages` of `program` (all, if None), by round.
+
+    A loop has its first turn only.
+    """
     names = forecast.stages.keys() if stages is None else {stage.name for stage in stages}
     return [
         [forecast.stages[stage.name] for stage in each.stages if stage.name in names]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,12 +26,12 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
     rounds = planned if ledger is None else _as_run(program, forecast, ledger)
     result = None if ledger is None or ledger.result is None else _as_load(ledger.result)
     loads = [load for _, stages in planned for _, load, _ in stages]
-    # With a loop, the totals are those of one turn, and so only a guide to the run's.
-    doubt = ["estimate"] if program.loops else []
+    doubt = ["estimate"] if forecast.at_least else []
     predicted = {
         "basis": weakest([load.basis for load in loads] + doubt),
         "bytes_basis": weakest([load.bytes_basis for load in loads] + doubt),
         **totals([[(x, s.control) for s, x, _ in each] for _, each in planned], forecast.output, p),
+        **({"at_least": True} if forecast.at_least else {}),
     }
     measured = None
     if result is not None:
@@ -57,22 +57,29 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
 
 
 def _planned(program: Program, forecast: Forecast) -> list[_Round]:
+    stages = {stage.name: stage for stage in program.outline.stages}
     return [
-        (each.turn, [(stage, forecast.stages[stage.name], None) for stage in each.stages])
-        for each in program.outline.rounds
+        (each.turn, [(stages[name], load, None) for name, load in each.stages.items()])
+        for each in forecast.rounds
     ]
 
 
 def _as_run(program: Program, forecast: Forecast, ledger: Ledger) -> list[_Round]:
     stages = {stage.name: stage for stage in program.outline.stages}
-    later = Load(why="only a loop's first turn is predicted")
+    # An inner loop has a turn of each number in every turn of the outer one.
+    expected: dict[tuple[str, int | None], deque[Load]] = defaultdict(deque)
+    for each in forecast.rounds:
+        for name, load in each.stages.items():
+            expected[name, each.turn].append(load)
+
+    def predicted(name: str, turn: int | None) -> Load:
+        loads = expected[name, turn]
+        return loads.popleft() if loads else Load(why="this turn was not predicted")
+
     return [
         (
             each.turn,
-            [
-                (stages[name], forecast.stages[name] if each.first_time else later, _as_load(got))
-                for name, got in each.stages.items()
-            ],
+            [(stages[n], predicted(n, each.turn), _as_load(got)) for n, got in each.stages.items()],
         )
         for each in ledger.rounds
     ]

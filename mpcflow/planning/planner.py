@@ -18,7 +18,7 @@ from mpcflow.physical.functions import TypeLearned
 from mpcflow.physical.nodes import Node, upstream
 from mpcflow.planning.draft import Draft
 from mpcflow.predict.analyzer import Analyzer
-from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.predict.forecast import Forecast, Load, PredictedRound
 from mpcflow.predict.passes.footprint import TooLargeToRead
 from mpcflow.predict.passes.samples import SampleCache
 from mpcflow.predict.passes.scan import Scanner
@@ -100,9 +100,13 @@ class Planner:
 
     def _predicted(self, p: int, mode: str, stateful: Program) -> Draft:
         program = self.in_model(stateful)
-        return Draft(
-            p, *self.logical(p), program, stateful, self._predict(program.outline, p, mode)
-        )
+        forecast = self._predict(program.outline, p, mode)
+        rounds = [
+            PredictedRound({s.name: forecast.stages[s.name] for s in each.stages}, each.turn)
+            for each in program.outline.rounds
+        ]
+        forecast = replace(forecast, rounds=rounds, at_least=bool(program.loops))
+        return Draft(p, *self.logical(p), program, stateful, forecast)
 
     def _predict(self, outline: Outline, p: int, mode: str) -> Forecast:
         behind: set[Node] = set()

@@ -39,10 +39,20 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """The loads of a plan's stages by name, of its result, and the size of its input.
+class PredictedRound:
+    """The loads of a round's stages by name. `turn` is that of the innermost loop, from 1."""
 
-    `step_rows` has the rows, over all servers, of each node for which there is a figure.
+    stages: Mapping[str, Load]
+    turn: int | None = None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The loads of a plan's stages and of its result, and the size of its input.
+
+    `rounds` are in the order of the run, with each predicted turn of each loop. With `at_least`,
+    a loop may take turns that they leave out. `stages` has each stage's load by name, for the
+    first time that it runs. So has `step_rows` each node's rows, if there is a figure.
     """
 
     stages: Mapping[str, Load]
@@ -50,3 +60,5 @@ class Forecast:
     input_rows: int | None
     input_bytes: int | None
     step_rows: Mapping[int, float]
+    rounds: Sequence[PredictedRound] = ()
+    at_least: bool = False
