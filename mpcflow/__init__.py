@@ -20,6 +20,7 @@ from mpcflow.api.sources import (
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.base.version import VERSION as __version__
 from mpcflow.expr.builder import Expr, col, lit, when
+from mpcflow.expr.windows import count, cume_dist, dense_rank, ntile, percent_rank, rank, row_number
 from mpcflow.logical.verbs.relation import GroupBy
 from mpcflow.operators.multiway.operator import multiway_join
 from mpcflow.physical.routers import Broadcast, Gather, Grid, Hash, Range, RoundRobin, Router, To
@@ -47,16 +48,23 @@ __all__ = [
     "To",
     "__version__",
     "col",
+    "count",
+    "cume_dist",
     "defer",
+    "dense_rank",
     "from_dask",
     "from_data",
     "lit",
     "multiway_join",
+    "ntile",
+    "percent_rank",
     "range",
+    "rank",
     "read_csv",
     "read_delta",
     "read_json",
     "read_parquet",
+    "row_number",
     "scaleup",
     "speedup",
     "when",

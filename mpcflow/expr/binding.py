@@ -15,6 +15,7 @@ from mpcflow.expr.functions.operands import Mismatch, Operand
 from mpcflow.expr.functions.table import FUNCTIONS
 from mpcflow.expr.literals import cast_literal
 from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.reductions import require_row_wise
 from mpcflow.expr.trees import Tree, bottom_up
 from mpcflow.expr.values import Values
 
@@ -73,6 +74,7 @@ def bind(term: Term, schema: pa.Schema, where: str) -> Typed:
     """`term` for rows of `schema`. A type error is raised here, prefixed with `where`."""
     bound: dict[Term, Typed] = {}
     for node in bottom_up(term, skip=bound.__contains__):
+        require_row_wise(node, where)
         if isinstance(node, Column):
             if schema.get_field_index(node.name) < 0:
                 require_columns(schema, [node.name], where)

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable, Iterable, Mapping
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.base.errors import MpcflowError
+from mpcflow.base.errors import MpcflowError, column_names, flattened, whole_number
 from mpcflow.base.type_names import as_type
+from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.functions.calls import arrow_arity
 from mpcflow.expr.literals import as_written
 from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.reductions import Frame, Over, Reduction, outermost
+from mpcflow.expr.terms import substituted
 
 _NOT_ARROW = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
@@ -26,6 +31,14 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Expr, object
     return method
 
 
+def _aggregate(function: str, doc: str) -> Callable[[Expr], Expr]:
+    def method(self: Expr) -> Expr:
+        return reduced(function, self)
+
+    method.__name__, method.__doc__ = function, doc
+    return method
+
+
 class Expr:
     """A value computed from each row, by SQL's rules. `col`, `lit` and `when` make one.
 
@@ -34,8 +47,9 @@ class Expr:
 
     __array_ufunc__ = None  # so that a NumPy number on the left defers to this class
 
-    def __init__(self, node: Term) -> None:
+    def __init__(self, node: Term, name: str | None = None) -> None:
         self._node = node
+        self._name = name
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
@@ -68,6 +82,10 @@ class Expr:
     def __repr__(self) -> str:
         return str(self._node)
 
+    def alias(self, name: str) -> Expr:
+        """The same value, as a column called `name`."""
+        return Expr(self._node, *column_names([name], "alias"))
+
     def is_null(self) -> Expr:
         """Whether the value is null. NaN is not null."""
         return _call("is_null", self)
@@ -97,6 +115,87 @@ class Expr:
         if any(isinstance(option, Expr) for option in (*args[taken:], *options.values())):
             raise MpcflowError(f"{call!r}: an option of {name} must be a plain value.")
         return call
+
+    count = _aggregate("count", "The number of values that are not null.")
+    count_distinct = _aggregate("count_distinct", "The number of different values, null aside.")
+    sum = _aggregate("sum", "The sum of the values.")
+    mean = _aggregate("mean", "The mean of the values.")
+    min = _aggregate("min", "The least value.")
+    max = _aggregate("max", "The greatest value.")
+    var = _aggregate("var", "The variance of a sample.")
+    std = _aggregate("std", "The standard deviation of a sample.")
+    first = _aggregate("first", "The first row's value, null or not.")
+    last = _aggregate("last", "The last row's value, null or not.")
+    any = _aggregate("any", "Whether some value is true.")
+    all = _aggregate("all", "Whether every value is true.")
+
+    def median(self) -> Expr:
+        """The middle value, or the point halfway between the two in the middle."""
+        return self.quantile(0.5)
+
+    def quantile(self, q: float) -> Expr:
+        """The exact value at share `q` of the way through the sorted values, interpolated."""
+        if isinstance(q, bool) or not isinstance(q, numbers.Real) or not 0 <= float(q) <= 1:
+            raise MpcflowError(f"quantile: q must be a number from 0 to 1, not {q!r}.")
+        return reduced("quantile", self, options=(float(q),))
+
+    def filter(self, condition: object) -> Expr:
+        """Before an aggregate: only the values of the rows for which `condition` is true."""
+        node, test = self._node, lit(condition)._node
+        if isinstance(node, Reduction) and not node.filtered:
+            return Expr(replace(node, args=(*node.args, test), filtered=True))
+        if isinstance(node, Call) and node.function == "filter":
+            node, test = node.args[0], Call("&", (node.args[1], test))
+        return Expr(Call("filter", (node, test)))
+
+    def lag(self, n: int = 1, default: object = None) -> Expr:
+        """The value `n` rows earlier in the window, or `default` if there is no such row."""
+        return self._shifted("lag", n, default)
+
+    def lead(self, n: int = 1, default: object = None) -> Expr:
+        """The value `n` rows later in the window, or `default` if there is no such row."""
+        return self._shifted("lead", n, default)
+
+    def _shifted(self, function: str, n: int, default: object) -> Expr:
+        defaults = () if default is None else (default,)
+        return reduced(function, self, *defaults, options=(whole_number(n, f"{function}: n"),))
+
+    def over(
+        self,
+        *partition_by: object,
+        order_by: object = None,
+        descending: bool | Sequence[bool] = False,
+        nulls: str = "last",
+        rows: tuple[int | None, int | None] | None = None,
+        range: tuple[object, object] | None = None,
+    ) -> Expr:
+        """This expression's aggregates and window functions, over each row's window.
+
+        A frame is `(start, end)`: negative before the row, None for unbounded. Without one it is
+        the whole partition or, with `order_by`, the rows up to this one and its ties.
+        """
+        partition = _keys(partition_by)
+        order = () if order_by is None else _keys([order_by])
+        labels = [f"{place}: {term}" for place, term in enumerate(order, 1)]
+        how = Order.of(labels, descending, nulls, "over") if order else Order((), ())
+        frame = _frame(rows, range)
+        windows: dict[Term, Term] = {
+            node: Over(
+                node, (*node.args, *partition, *order), how.descending, how.nulls_first, frame
+            )
+            for node in outermost(self._node)
+        }
+        if not windows:
+            raise MpcflowError(
+                f"over: {self} has no aggregate or window function. Put one before it, as in "
+                'col("a").sum().over("key") or mf.rank().over("key", order_by="a").'
+            )
+        return Expr(substituted(self._node, windows), self._name)
+
+    @property
+    def list(self) -> Callable[[], Expr]:
+        """Called, it is the aggregate that gives the values as a list."""
+        return lambda: reduced("list", self)
 
 
 class When(Expr):
@@ -141,6 +240,34 @@ def when(condition: object, value: object) -> When:
 
 def _call(function: str, *args: object, options: tuple[Any, ...] = ()) -> Expr:
     return Expr(Call(function, tuple(lit(arg)._node for arg in args), options))
+
+
+def reduced(function: str, *args: object, options: tuple[Any, ...] = ()) -> Expr:
+    """An aggregate or a window function of `args`, the first of which may be filtered."""
+    first, *rest = (lit(arg)._node for arg in args)
+    if isinstance(first, Call) and first.function == "filter":
+        return Expr(Reduction(function, (first.args[0], *rest, first.args[1]), options, True))
+    return Expr(Reduction(function, (first, *rest), options))
+
+
+def _keys(given: Iterable[object]) -> tuple[Term, ...]:
+    return tuple(
+        (each if isinstance(each, Expr) else col(each))._node for each in flattened(*given)
+    )
+
+
+def _frame(rows: object, span: object) -> Frame | None:
+    if rows is not None and span is not None:
+        raise MpcflowError("over: give rows= or range=, not both.")
+    unit, ends = ("range", span) if rows is None else ("rows", rows)
+    if ends is None:
+        return None
+    if not isinstance(ends, tuple | list) or len(ends) != 2:
+        raise MpcflowError(
+            f"over: {unit} is {ends!r}. Give (start, end): negative before the row, 0 for the row "
+            "itself, None for unbounded."
+        )
+    return Frame(unit, *ends)
 
 
 def _widened(value: object) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import reduce
 
 import pyarrow as pa
@@ -18,13 +19,16 @@ def columns_of(term: Term) -> frozenset[str]:
 
 def renamed(term: Term, mapping: Mapping[str, str]) -> Term:
     """`term` with new names for the columns in `mapping`, all at once: two may swap."""
-    new: dict[Term, Term] = {}
-    for node in bottom_up(term):
-        if isinstance(node, Column) and node.name in mapping:
-            new[node] = Column(mapping[node.name])
-        elif isinstance(node, Call) and any(arg in new for arg in node.args):
+    return substituted(term, {Column(old): Column(new) for old, new in mapping.items()})
+
+
+def substituted(term: Term, swaps: Mapping[Term, Term]) -> Term:
+    """`term` with its outermost parts that are in `swaps` replaced, all at once."""
+    new = dict(swaps)
+    for node in bottom_up(term, skip=swaps.__contains__):
+        if any(arg in new for arg in node.args):
             args = tuple(new.get(arg, arg) for arg in node.args)
-            new[node] = Call(node.function, args, node.options)
+            new[node] = replace(node, args=args)  # type: ignore[type-var]
     return new.get(term, term)
 
 

@@ -33,7 +33,7 @@ def _aggregate(node: nodes.Aggregate, context: Context, flow: Relation) -> Algor
     count_distinct takes a round before that, which spreads a heavy group's values over the servers.
     """
     stage, keys = node.name, node.keys
-    requests = {name: (column, function) for name, column, function in node.outputs}
+    requests = {each.name: ((*each.columns, "*")[0], each.function) for each in node.outputs}
     require_keys(flow.schema, keys, stage)
     plain = {name: each for name, each in requests.items() if each[1] != "count_distinct"}
     counted = groupby(lambda name: requests[name][0], [n for n in requests if n not in plain])

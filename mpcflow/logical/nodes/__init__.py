@@ -12,10 +12,18 @@ from mpcflow.logical.nodes.columns import (
     Union,
     WithColumns,
 )
-from mpcflow.logical.nodes.groups import AGGREGATES, Aggregate, Distinct, GroupedAggregate, Regroup
+from mpcflow.logical.nodes.groups import (
+    AGGREGATES,
+    Aggregate,
+    Distinct,
+    GroupedAggregate,
+    Measure,
+    Regroup,
+)
 from mpcflow.logical.nodes.joins import Join
 from mpcflow.logical.nodes.operator import Operator, node
 from mpcflow.logical.nodes.ordered import Limit, PrefixSum, RowIndex, Sort, TopK
+from mpcflow.logical.nodes.windows import Window
 
 __all__ = [
     "AGGREGATES",
@@ -26,6 +34,7 @@ __all__ = [
     "GroupedAggregate",
     "Join",
     "Limit",
+    "Measure",
     "Operator",
     "PrefixSum",
     "Projection",
@@ -36,6 +45,7 @@ __all__ = [
     "Sort",
     "TopK",
     "Union",
+    "Window",
     "WithColumns",
     "node",
 ]

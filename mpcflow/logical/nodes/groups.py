@@ -2,27 +2,52 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import pyarrow as pa
 
 from mpcflow.compute.key_types import require_keys
+from mpcflow.expr.reductions import Frame
 from mpcflow.logical.nodes.operator import Operator, node
 
 AGGREGATES = (
     *("count", "sum", "mean", "min", "max", "var", "std"),
-    *("first", "last", "count_distinct", "list"),
+    *("first", "last", "count_distinct", "list", "median", "any", "all"),
 )
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column called `name`: a function of the `columns` of many rows.
+
+    It reads the rows in which column `where` is true, and if `distinct` each value once.
+    Only a window's has a `frame`.
+    """
+
+    name: str
+    function: str
+    columns: tuple[str, ...]
+    options: tuple[object, ...] = ()
+    where: str | None = None
+    distinct: bool = False
+    frame: Frame | None = None
+
+    def __str__(self) -> str:
+        arguments = ", ".join([*self.columns, *map(repr, self.options)]) or "*"
+        where = f" where {self.where}" if self.where else ""
+        return f"{self.name} = {self.function}({'distinct ' * self.distinct}{arguments}){where}"
 
 
 @node
 class Aggregate(Operator):
-    """One row of `outputs`, each a (name, column, function), over all rows."""
+    """One row of `outputs` over all rows."""
 
     name = "agg"
     keys: tuple[str, ...] = ()
-    outputs: tuple[tuple[str, str, str], ...]
+    outputs: tuple[Measure, ...]
 
     def __str__(self) -> str:
-        outputs = ", ".join(f"{name} = {how}({column})" for name, column, how in self.outputs)
+        outputs = ", ".join(map(str, self.outputs))
         return ": ".join(filter(None, (", ".join(self.keys), outputs)))
 
 

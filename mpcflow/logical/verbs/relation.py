@@ -12,17 +12,28 @@ from mpcflow.base.errors import (
     column_names,
     flattened,
     require_choice,
-    require_distinct,
     whole_number,
 )
 from mpcflow.compute.ordering.order import Order
-from mpcflow.expr.builder import Expr, lit
+from mpcflow.expr.builder import Expr, col
+from mpcflow.expr.nodes import Column, Term
+from mpcflow.expr.windows import count
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Alternatives, Context, Handle, lower, only
 from mpcflow.logical.verbs.building import Columns, apply
+from mpcflow.logical.verbs.computed import (
+    Computed,
+    aggregated,
+    key_terms,
+    named_terms,
+    reduces_to_one_row,
+    selected,
+    with_terms,
+)
 from mpcflow.logical.verbs.joins import Joins
 from mpcflow.physical.groups import EachGroup
 
+Terms = str | Expr | Sequence[str | Expr]
 R = TypeVar("R", bound="Relation")
 Lowering = TypeVar("Lowering", bound=Callable[..., Handle | Algorithm | Alternatives])
 
@@ -30,9 +41,13 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Handle | Algorithm | Alternat
 class Relation(Joins):
     """A table spread over `p` servers, described but not yet computed."""
 
-    def select(self, *names: Columns) -> Self:
-        """Keep these columns, in this order."""
-        return apply(nodes.Select, self, columns=column_names(flattened(*names), "select"))
+    def select(self, /, *names: Terms, **named: object) -> Self:
+        """These columns and expressions, in this order. Aggregates alone give one row."""
+        terms = named_terms("select", names, named)
+        column_names(tuple(terms), "select")
+        if reduces_to_one_row(terms.values()):
+            return aggregated(self, {}, terms)
+        return selected(self, terms)
 
     def drop(self, *names: Columns) -> Self:
         """Leave out these columns."""
@@ -54,12 +69,13 @@ class Relation(Joins):
                 f'filter: expected an expression such as mf.col("a") > 0, not {expr!r}. '
                 "To filter with a function, use map_partitions."
             )
-        return apply(nodes.Filter, self, condition=expr._node)
+        computed = Computed(self)
+        (condition,) = computed.row_wise([expr._node])
+        return computed.tidied(apply(nodes.Filter, computed.flow, condition=condition))
 
-    def with_columns(self, /, **exprs: object) -> Self:
+    def with_columns(self, /, *unnamed: Terms, **exprs: object) -> Self:
         """Add or replace columns, each computed from the columns as they were."""
-        terms = tuple((name, lit(expr)._node) for name, expr in exprs.items())
-        return apply(nodes.WithColumns, self, terms=terms)
+        return with_terms(self, named_terms("with_columns", unnamed, exprs))
 
     def union(self, *others: Relation) -> Self:
         """The rows of all the flows, duplicates kept. Columns match by name. No row moves."""
@@ -67,24 +83,28 @@ class Relation(Joins):
 
     def sort(
         self,
-        by: Columns,
-        *more: Columns,
+        by: Terms,
+        *more: Terms,
         descending: bool | Sequence[bool] = False,
         nulls: str = "last",
     ) -> Self:
         """A stable sort. Server 0 holds the first rows."""
-        order = Order.of(flattened(by, *more), descending, nulls, "sort")
-        return apply(nodes.Sort, self, order=order)
+        computed = Computed(self)
+        columns = computed.columns(key_terms("sort", [by, *more]))
+        order = Order.of(columns, descending, nulls, "sort")
+        return computed.tidied(apply(nodes.Sort, computed.flow, order=order))
 
-    def group_by(self, *keys: Columns) -> GroupBy[Self]:
+    def group_by(self, /, *keys: Terms, **named: object) -> GroupBy[Self]:
         """Group rows with equal keys, nulls together, for `agg` or `map_groups`."""
-        return GroupBy(self, column_names(flattened(*keys), "group_by"))
+        terms = named_terms("group_by", keys, named)
+        column_names(tuple(terms), "group_by")
+        return GroupBy(self, terms)
 
-    def agg(self, /, **aggregates: tuple[str, str]) -> Self:
-        """One row of aggregates over all rows, each given as `name=(column, function)`."""
-        if not aggregates:
-            raise MpcflowError('agg: name at least one aggregate, as in agg(n=("*", "count")).')
-        return apply(nodes.Aggregate, self, outputs=_outputs(aggregates))
+    def agg(self, /, *unnamed: Terms, **aggregates: Expr | tuple[str, str]) -> Self:
+        """One row of aggregates over all rows: expressions, or `name=(column, function)`."""
+        if not (terms := _aggregates(unnamed, aggregates)):
+            raise MpcflowError("agg: name at least one aggregate, as in agg(n=mf.count()).")
+        return aggregated(self, {}, terms)
 
     def distinct(
         self, *columns: Columns, keep: str = "first", order_by: Columns | None = None
@@ -119,19 +139,17 @@ class Relation(Joins):
 class GroupBy(Generic[R]):
     """A flow's rows in groups, made by `Flow.group_by`."""
 
-    def __init__(self, flow: R, keys: tuple[str, ...]) -> None:
+    def __init__(self, flow: R, keys: Mapping[str, Term]) -> None:
         self._flow = flow
         self._keys = keys
 
-    def agg(self, /, **aggregates: tuple[str, str]) -> R:
-        """One row for each group: its keys, then each `name=(column, function)`.
+    def agg(self, /, *unnamed: Terms, **aggregates: Expr | tuple[str, str]) -> R:
+        """One row for each group: its keys, then each expression or `name=(column, function)`.
 
         The functions are count, sum, mean, min, max, var, std, first, last, count_distinct and
         list. `("*", "count")` counts rows.
         """
-        require_distinct([*self._keys, *aggregates], "agg")
-        outputs = _outputs(aggregates)
-        return apply(nodes.GroupedAggregate, self._flow, keys=self._keys, outputs=outputs)
+        return aggregated(self._flow, self._keys, _aggregates(unnamed, aggregates))
 
     def map_groups(
         self,
@@ -143,21 +161,29 @@ class GroupBy(Generic[R]):
     ) -> R:
         """Call `fn(rows)` on each whole group. The options are those of `map_partitions`."""
         by = () if order_by is None else column_names(order_by, "map_groups: order_by")
-        together = apply(nodes.Regroup, self._flow, keys=self._keys, order_by=by)
-        return together.map_partitions(EachGroup(self._keys, by, fn, format, schema))
+        keys, new = tuple(self._keys), {n: t for n, t in self._keys.items() if t != Column(n)}
+        flow = with_terms(self._flow, new) if new else self._flow
+        together = apply(nodes.Regroup, flow, keys=keys, order_by=by)
+        return together.map_partitions(EachGroup(keys, by, fn, format, schema))
 
 
-def _outputs(aggregates: Mapping[str, Any]) -> tuple[tuple[str, str, str], ...]:
-    for name, given in aggregates.items():
-        if not (isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str)):
-            raise MpcflowError(
-                f'agg: {name} is {given!r}. Give (column, function), as in {name}=("price", "sum").'
-            )
-        column, function = given
-        require_choice(function, nodes.AGGREGATES, f"agg: the function of {name}")
-        if column == "*" and function != "count":
-            raise MpcflowError(f'agg: "*" goes only with "count". Name a column for {function}.')
-    return tuple((name, column, function) for name, (column, function) in aggregates.items())
+def _aggregates(unnamed: Sequence[object], named: Mapping[str, Any]) -> dict[str, Term]:
+    return named_terms("agg", unnamed, {name: _aggregate(name, named[name]) for name in named})
+
+
+def _aggregate(name: str, given: object) -> Expr:
+    if isinstance(given, Expr):
+        return given
+    if not (isinstance(given, tuple | list) and len(given) == 2 and isinstance(given[0], str)):
+        raise MpcflowError(
+            f'agg: {name} is {given!r}. Give (column, function), as in {name}=("price", "sum"), '
+            'or an expression, as in mf.col("price").sum().'
+        )
+    column, function = given
+    require_choice(function, nodes.AGGREGATES, f"agg: the function of {name}")
+    if column == "*" and function != "count":
+        raise MpcflowError(f'agg: "*" goes only with "count". Name a column for {function}.')
+    return count() if column == "*" else getattr(col(column), function)()
 
 
 def lowers(kind: type[nodes.Operator]) -> Callable[[Lowering], Lowering]:
