@@ -41,7 +41,8 @@ def _top_k(node: nodes.TopK, context: Context, flow: Relation) -> Algorithm:
     k, order = node.rows, node.order
     if k * context.p <= _FEW:
         return _gathered(flow, Top(k, order), "top_k")
-    ranked = sample_sort(flow.map_partitions(Top(k, order)), order, "top_k.sort")
+    best = flow.map_partitions(Top(k, order))
+    ranked = sample_sort(best, order, "top_k.sort", context.p, context.size(flow))
     bound = Bound("min(OUT, IN/p)", lambda p, inputs, output: min(output, inputs[0] / p))
     return Algorithm("spread", _dealt(ranked, k, "top_k"), bound)
 

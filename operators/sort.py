@@ -39,10 +39,11 @@ def _sort(node: nodes.Sort, context: Context, flow: Relation) -> Algorithm:
     """
     if context.properties(flow).is_sorted(node.order):
         return Algorithm("already sorted", flow)
-    if _are_few(context.size(flow), context.p):
+    p, size = context.p, context.size(flow)
+    if _are_few(size, p):
         copies = flow.shuffle(Broadcast(), name="sort")
         return Algorithm("broadcast", copies.map_partitions(SortedShare(node.order)), _ALL_ROWS)
-    return Algorithm("sample sort", sample_sort(flow, node.order, "sort"), _BOUND)
+    return Algorithm("sample sort", sample_sort(flow, node.order, "sort", p, size), _BOUND)
 
 
 def _are_few(size: Size, p: int) -> bool:
@@ -51,8 +52,17 @@ def _are_few(size: Size, p: int) -> bool:
     return (size.most is not None and size.most <= few) or 1 <= (size.rows or 0) <= few
 
 
-def sample_sort(flow: Relation, order: Order, name: str) -> Relation:
-    """The rounds of `sort`, as stages called `name`, for use inside an operator's lowering."""
+def sample_sort(flow: Relation, order: Order, name: str, p: int, *sizes: Size) -> Relation:
+    """The rounds of `sort`, for use inside an operator's lowering. See `into_ranges`."""
+    return into_ranges(flow, order, name, p, *sizes).map_partitions(LocalSort(order))
+
+
+def into_ranges(flow: Relation, order: Order, name: str, p: int, *sizes: Size) -> Relation:
+    """Deal the rows into `p` even ranges of `order`, in stages called `name`.
+
+    A server gets its rows in input order, and ties are split in that order. `sizes` are those of
+    the operator's inputs that `flow` is made of: they shape the control stages.
+    """
     keys = project(flow.schema, order.columns)
     position = pa.field(fresh_name("position", keys), pa.int64())
     weight = pa.field(fresh_name("weight", keys), pa.float64())
@@ -67,8 +77,7 @@ def sample_sort(flow: Relation, order: Order, name: str) -> Relation:
     samples = samples.shuffle(Gather(), name=f"{name}.samples", control=True)
     splitters = samples.map_partitions(pick)
     splitters = splitters.shuffle(Broadcast(), name=f"{name}.splitters", control=True)
-    in_ranges = flow.shuffle(SplitRange(order, position.name), splitters, name=name)
-    return in_ranges.map_partitions(LocalSort(order))
+    return flow.shuffle(SplitRange(order, position.name), splitters, name=name)
 
 
 def _quantiles(
