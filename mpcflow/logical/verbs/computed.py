@@ -79,7 +79,7 @@ class Computed(Generic[H]):
         while found := dict.fromkeys(filter(_is_innermost, _reductions(terms))):
             windows = {node: self._window(node) for node in found}
             self._compute([each for each in windows.values() if each not in self._added])
-            columns = {node: Column(self._added[over]) for node, over in windows.items()}
+            columns: dict[Term, Term] = {n: Column(self._added[w]) for n, w in windows.items()}
             terms = [substituted(term, columns) for term in terms]
         return terms
 
