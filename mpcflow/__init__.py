@@ -3,7 +3,7 @@
 Write a flow from `map_partitions` and `shuffle`, see each server's load with `plan`, then run it.
 """
 
-from mpcflow.api.deferred import defer
+from mpcflow.api.deferred import defer, iterate
 from mpcflow.api.flow import Flow
 from mpcflow.api.plan import Plan
 from mpcflow.api.run import Run
@@ -54,6 +54,7 @@ __all__ = [
     "dense_rank",
     "from_dask",
     "from_data",
+    "iterate",
     "lit",
     "multiway_join",
     "ntile",

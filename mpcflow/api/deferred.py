@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from mpcflow.api.flow import Flow
 from mpcflow.base.errors import MpcflowError
 from mpcflow.logical.deferred import Defer
+from mpcflow.logical.verbs.primitives import loop
 
 
 def defer(build: Callable[[int], Flow]) -> Flow:
@@ -14,3 +15,24 @@ def defer(build: Callable[[int], Flow]) -> Flow:
     if not callable(build):
         raise MpcflowError(f"defer: expected a function of p that returns a flow, not {build!r}.")
     return Flow(Defer(build=build))
+
+
+def iterate(
+    state: Mapping[str, Flow],
+    step: Callable[[dict[str, Flow]], Mapping[str, Flow]],
+    *,
+    max_turns: int,
+    until: Callable[[dict[str, Flow], dict[str, Flow]], Flow] | None = None,
+    on_max_turns: str = "error",
+) -> dict[str, Flow]:
+    """`Flow.iterate` for a state of several flows. `step` and `until` get dicts of them.
+
+    A flow that uses several of the results runs the loop once.
+    """
+    named = isinstance(state, Mapping) and all(isinstance(name, str) and name for name in state)
+    if not named or not state:
+        raise MpcflowError(
+            f'iterate: the state must be a dict of named flows, such as {{"labels": flow}}, not '
+            f"{state!r}. For one flow, there is also flow.iterate(step, ...)."
+        )
+    return loop(state, step, max_turns, until, on_max_turns)

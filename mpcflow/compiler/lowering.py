@@ -15,7 +15,7 @@ from mpcflow.logical.fingerprints import fingerprint
 from mpcflow.logical.lowering import Alternatives, Context, Size, lower, node_of
 from mpcflow.logical.nodes import Operator
 from mpcflow.logical.schemas import schema_of, traits_of
-from mpcflow.physical.nodes import Loop, Map, Node, Shuffle, Source, upstream
+from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, upstream
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import check_servers
 
@@ -74,8 +74,7 @@ class Lowering:
             elif isinstance(new, Shuffle):
                 new = self._stage(new, owner, record)
             elif isinstance(new, Loop):
-                first, turn, *until = new.inputs
-                new = new.on([first, projected(turn, new.state.schema.names), *until])
+                new = _in_state_order(new)
             schema_of(new)
             if new not in self._properties:
                 self._properties[new] = self._properties_of(new)
@@ -161,7 +160,13 @@ class Lowering:
         return Properties(hashed, traits.ranged, traits.to_one is not None)
 
 
+def _in_state_order(loop: Loop) -> Loop:
+    """A step may return a state's columns in any order."""
+    new = [projected(loop.new[name], state.schema.names) for name, state in loop.states.items()]
+    return loop.on([*loop.first.values(), *new, *filter(None, [loop.done])])
+
+
 def _last_stages(nodes: Sequence[Node]) -> list[Node]:
     """The stages, or loops, that `nodes` are computed from."""
     nearest = upstream(nodes, lambda node: node.inputs if isinstance(node, Map) else ())
-    return [node for node in nearest if isinstance(node, Shuffle | Loop)]
+    return [node for node in nearest if isinstance(node, Shuffle | Final)]

@@ -110,7 +110,7 @@ def _write_out(
     """The rounds of `pieces`, with each slot swapped for what `held` says fills it."""
     for piece in pieces:
         if isinstance(piece, Repeat):
-            held[piece.state] = held[piece.first]
+            held.update({each.state: held[each.first] for each in piece.variables})
             yield from _write_out(piece.body, held, 1)
             continue
         stages = [stage for each in piece.rounds for stage in each]

@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from mpcflow.compiler.rounds import stages_by_round
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.nodes import Loop, Node, Shuffle, Slot, consumers, rewrite, upstream
+from mpcflow.physical.nodes import (
+    Final,
+    Loop,
+    Node,
+    Shuffle,
+    Slot,
+    consumers,
+    derived_step,
+    rewrite,
+    upstream,
+)
 
 
 @dataclass(frozen=True)
@@ -23,16 +34,27 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Repeat:
-    """A loop. `state` starts as `first`; each turn of `body` fills `new`, and `done` if given."""
+class Variable:
+    """One flow of a loop's state. It starts as `first`, and ends as `result`.
 
-    body: Sequence[Segment | Repeat]
+    A turn reads it as `state`, and fills `new`.
+    """
+
     first: Slot
     state: Slot
     new: Slot
-    done: Slot | None
     result: Slot
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A loop. Each turn of `body` fills each variable's `new`, and `done` if given."""
+
+    body: Sequence[Segment | Repeat]
+    variables: Sequence[Variable]
+    done: Slot | None
     max_turns: int
+    must_converge: bool
 
 
 def slot_for(node: Node) -> Slot:
@@ -53,15 +75,23 @@ def split(outputs: Mapping[Slot, Node], kept: Sequence[Slot] = ()) -> list[Segme
 
         held = {node: slot_for(node) for node in _ready_before_loops(order, states, roots)}
         pieces.append(Segment(_passed_on(kept) | {slot: node for node, slot in held.items()}))
-        first, *turn = rewrite(loop.inputs, given=held)
-        result = slot_for(loop)
-        roots = rewrite(roots, given={**held, loop: result})
-        live = [slot for slot in held.values() if slot in set(upstream([*roots, *turn]))]
+        inputs = rewrite(loop.inputs, given=held)
+        first, turn = inputs[: len(loop.states)], inputs[len(loop.states) :]
+        results = [
+            Slot(schema=state.schema, step=derived_step(loop.step, index))
+            for index, state in enumerate(loop.states.values())
+        ]
+        finals = (node for node in order if isinstance(node, Final) and loop in node.inputs)
+        roots = rewrite(roots, given={**held, **{node: results[node.index] for node in finals}})
+        used = set(upstream([*roots, *turn]))
+        live = [slot for slot in held.values() if slot in used]
         filled = [slot_for(node) for node in turn]
         body = split(dict(zip(filled, turn, strict=True)), [*kept, *live])
-        assert isinstance(first, Slot)
-        done = filled[1] if len(filled) > 1 else None
-        pieces.append(Repeat(body, first, loop.state, filled[0], done, result, loop.max_turns))
+        variables = list(
+            map(Variable, cast(list[Slot], first), loop.states.values(), filled, results)
+        )
+        done = None if loop.done is None else filled[-1]
+        pieces.append(Repeat(body, variables, done, loop.max_turns, loop.must_converge))
 
 
 def _passed_on(slots: Iterable[Slot]) -> dict[Slot, Node]:
@@ -70,13 +100,13 @@ def _passed_on(slots: Iterable[Slot]) -> dict[Slot, Node]:
 
 def _open_states(order: Sequence[Node]) -> dict[Node, frozenset[Node]]:
     """For each node, the states of the loops whose bodies it is in."""
-    own = {node.state for node in order if isinstance(node, Loop)}
+    own = {state for node in order if isinstance(node, Loop) for state in node.states.values()}
     states: dict[Node, frozenset[Node]] = {}
     for node in order:
         found = frozenset([node] if node in own else []).union(
             *map(states.__getitem__, node.inputs)
         )
-        states[node] = found - {node.state} if isinstance(node, Loop) else found
+        states[node] = found - set(node.states.values()) if isinstance(node, Loop) else found
     return states
 
 

@@ -10,10 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.base.limits import require_few_steps
-from mpcflow.logical.deferred import Deferred, check_turn
+from mpcflow.logical.deferred import Deferred
+from mpcflow.logical.invariants import without_constant_states
+from mpcflow.logical.loops import check_turn
 from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.functions import Function
-from mpcflow.physical.nodes import Loop, Map, Node, Source, derived_step, upstream
+from mpcflow.physical.nodes import Final, Loop, Map, Node, Source, derived_step, upstream
 
 # A generator that yields the sub-tasks that it waits for, so that depth needs no call stack.
 _Task = Generator["_Task", Any, Any]
@@ -25,7 +27,7 @@ def bind(root: Node, p: int, learned: Mapping[int, pa.Schema]) -> Node:
     A node's number, its `step`, comes from its place in the flow as written. It seeds the node's
     random numbers, so no rewrite changes what they are.
     """
-    return _Binder(p, learned, None).bound(root, _steps(0, ""))
+    return without_constant_states(_Binder(p, learned, None).bound(root, _steps(0, "")))
 
 
 def bind_algorithm(root: Node, p: int, operator: Node, strategy: str) -> Node:
@@ -76,14 +78,19 @@ class _Binder:
         for parent in node.inputs:
             inputs.append((yield self._node(parent, steps)))
         line = (self._operator or node).line
-        new = replace(node, inputs=tuple(inputs), step=next(steps), line=line)
+        # The results of a loop share its place in the flow, however many of them are used.
+        step = derived_step(inputs[0].step, node.index) if isinstance(node, Final) else next(steps)
+        new = replace(node, inputs=tuple(inputs), step=step, line=line)
         if not inputs:
             new.memo.update(node.memo)
         if isinstance(new, Deferred):
             new = yield self._node(_expanded(new, self._p), _steps(new.step, ""))
         elif isinstance(new, Loop):
-            new = replace(new, state=(yield self._node(new.state, steps)))
-            check_turn(new.state.schema, *map(schema_of, new.inputs[1:]))
+            states = {}
+            for name, state in new.states.items():
+                states[name] = yield self._node(state, steps)
+            new = replace(new, states=states)
+            check_turn(new, schema_of)
         elif isinstance(new, Map) and isinstance(new.kernel, Function):
             new = self._typed(new, new.kernel)
         schema_of(new)

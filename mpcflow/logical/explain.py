@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from mpcflow.base.errors import safe
 from mpcflow.logical.nodes import Operator
-from mpcflow.physical.nodes import Loop, Map, Node, Shuffle, Source, upstream
+from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, upstream
 
 _WIDTH = 72
 
@@ -36,4 +36,6 @@ def _described(node: Node) -> tuple[str, str]:
         return "shuffle", repr(node.router)
     if isinstance(node, Loop):
         return "iterate", f"for up to {node.max_turns:,} turns"
+    if isinstance(node, Final) and isinstance(loop := node.inputs[0], Loop):
+        return "result", list(loop.states)[node.index]
     return "state", "of a loop"

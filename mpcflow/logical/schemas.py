@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from mpcflow.compute.tables import conform, empty, project, windows
 from mpcflow.logical.deferred import Deferred
+from mpcflow.logical.loops import state_schema
 from mpcflow.logical.lowering import Context, lower, node_of
 from mpcflow.logical.nodes import Operator
 from mpcflow.physical.kernel import Part
-from mpcflow.physical.nodes import Loop, Map, Node, Shuffle, Slot, Source
+from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Slot, Source
 from mpcflow.physical.routers import Traits, check_inputs, traits
 from mpcflow.physical.server import Server
 
@@ -72,6 +73,8 @@ def _schema_needs(node: Node) -> Sequence[Node]:
 def _trial_needs(node: Node) -> Sequence[Node]:
     if isinstance(node, Operator | Deferred):
         return [_on_one_server(node)]
+    if isinstance(node, Final):
+        return [node.first]
     return [node.memo["first"]] if "first" in node.memo else node.inputs
 
 
@@ -93,7 +96,9 @@ def _schema(node: Node) -> pa.Schema:
     if isinstance(node, Deferred):
         return schema_of(_on_one_server(node))
     if isinstance(node, Loop):
-        return node.state.schema
+        return state_schema(schema_of(node.inputs[0]))
+    if isinstance(node, Final):
+        return state_schema(schema_of(node.first))
     inputs = [parent.memo["schema"] for parent in node.inputs]
     if isinstance(node, Operator):
         return node.schema(*inputs) or schema_of(_on_one_server(node))

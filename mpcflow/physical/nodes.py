@@ -88,13 +88,41 @@ class Shuffle(Node):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Loop(Node):
-    """Turns of a flow that reads `state`.
+    """Turns of a flow that reads `states`. Its rows are read only through `Final` nodes.
 
-    Its inputs are the first state, the next state and, if the loop can end early, one boolean.
+    Its inputs are the `first` flows, the `new` ones and, if the loop can end early, `done`.
     """
 
-    state: Slot
+    states: Mapping[str, Slot]
     max_turns: int
+    must_converge: bool  # it is an error if `done` is still false after `max_turns`
+
+    @property
+    def first(self) -> dict[str, Node]:
+        """What each state holds in the first turn."""
+        return dict(zip(self.states, self.inputs, strict=False))
+
+    @property
+    def new(self) -> dict[str, Node]:
+        """What each state holds in the next turn."""
+        return dict(zip(self.states, self.inputs[len(self.states) :], strict=False))
+
+    @property
+    def done(self) -> Node | None:
+        """One boolean, which ends the loop."""
+        return self.inputs[-1] if len(self.inputs) > 2 * len(self.states) else None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Final(Node):
+    """The rows that a loop, the only input, leaves in its state number `index`."""
+
+    index: int
+
+    @property
+    def first(self) -> Node:
+        """What that state held in the first turn."""
+        return self.inputs[0].inputs[self.index]
 
 
 def derived_step(step: int, *salt: object) -> int:

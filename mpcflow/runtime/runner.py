@@ -67,20 +67,20 @@ class Runner:
 
     def _loop(self, loop: Repeat, outer: tuple[int, ...]) -> None:
         slots = self._session.slots
-        state = slots[loop.first]
+        rows = [slots[each.first] for each in loop.variables]
         for turn in range(loop.max_turns):
-            slots[loop.state] = state
+            slots.update(zip((each.state for each in loop.variables), rows, strict=True))
             self._pieces(loop.body, (*outer, turn))
-            state = slots[loop.new]
+            rows = [slots[each.new] for each in loop.variables]
             if loop.done is not None and self._is_true(slots[loop.done]):
                 break
         else:
-            if loop.done is not None:
+            if loop.must_converge:
                 raise MpcflowError(
                     f"iterate: until was still false after max_turns={loop.max_turns} turns. "
-                    "Raise max_turns, or check that the steps converge."
+                    'Raise max_turns, or take the last state with on_max_turns="stop".'
                 )
-        slots[loop.result] = state
+        slots.update(zip((each.result for each in loop.variables), rows, strict=True))
 
     def _is_true(self, done: Held) -> bool:
         parts = fetch_parts(self._session.deployment.executor, done)

@@ -37,6 +37,66 @@ def test_until_ends_the_loop_and_running_out_of_turns_is_an_error():
         mf.range(2).iterate(add_one, max_turns=4, until=reaches(5)).collect(p=3)
 
 
+def test_a_loop_may_stop_at_max_turns():
+    flow = mf.range(2).iterate(add_one, max_turns=4, until=reaches(5), on_max_turns="stop")
+    assert ids(run_checked(flow, 3)) == [4, 5]
+
+
+def follow(state):
+    at = state["at"].join(state["links"], "id", strategy="hash").select("next")
+    at = at.rename({"next": "id"})
+    return {"seen": state["seen"].union(at), "links": state["links"], "at": at}
+
+
+def walk(**options):
+    links = mf.range(20).with_columns(next=mf.col("id") + 2)
+    return mf.iterate({"links": links, "at": mf.range(1), "seen": mf.range(0)}, follow, **options)
+
+
+def test_several_flows_share_one_loop_and_an_untouched_one_is_sent_once(cluster):
+    last = walk(max_turns=9, until=lambda old, new: reaches(4)(new["at"], old["at"]))
+    assert list(last) == ["links", "at", "seen"]
+    flow = last["seen"].union(last["at"], last["links"].filter(mf.col("id") > 18).select("id"))
+    run = run_in_both_models(flow, 3, client=cluster)
+    assert ids(run) == [2, 4, 6, 6, 19]
+    names = [stage["name"] for stage in stages(run.report)]
+    assert (names.count("join.left"), names.count("join.right")) == (3, 1)
+
+
+def test_flows_of_a_state_may_change_places_or_be_one_and_the_same():
+    def step(state):
+        more = add_one(state["b"])
+        return {"a": more, "b": state["a"], "c": more}
+
+    zero = mf.range(1)
+    last = mf.iterate({"a": zero, "b": zero, "c": zero}, step, max_turns=3)
+    flow = last["a"].union(last["b"].iterate(add_one, max_turns=5), last["c"])
+    assert ids(run_in_both_models(flow, 2)) == [2, 2, 6]
+
+
+def test_a_function_of_an_untouched_flow_still_sees_each_turn():
+    def step(state):
+        turn = state["same"].map_partitions(lambda part, server: {"id": [server.turn]})
+        return {**state, "log": state["log"].union(turn)}
+
+    last = mf.iterate({"same": mf.range(1), "log": mf.range(0)}, step, max_turns=3)
+    assert ids(run_checked(last["log"], 1)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda s: s["a"], r"has \['a', 'b'\], but what the step returns is a Flow"),
+        (lambda s: {"a": s["a"]}, r"returns has \['a'\]"),
+        (lambda s: {**s, "b": 3}, "for 'b': expected a Flow"),
+        (lambda s: {**s, "b": s["a"].rename({"id": "x"})}, r"state's 'b' is \(id: int64\)"),
+    ],
+)
+def test_a_step_returns_every_flow_of_the_state(step, message):
+    with pytest.raises(mf.MpcflowError, match=message):
+        mf.iterate({"a": mf.range(1), "b": mf.range(1)}, step, max_turns=2)["a"].collect()
+
+
 def test_what_does_not_depend_on_the_state_is_sent_once():
     following = mf.range(20).with_columns(next=mf.col("id") + 2)
 

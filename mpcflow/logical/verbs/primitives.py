@@ -9,17 +9,19 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 import pyarrow as pa
 
 from mpcflow.base.errors import (
+    MpcflowError,
     column_names,
     flattened,
+    require_choice,
     whole_number,
 )
-from mpcflow.logical.deferred import Iterate
+from mpcflow.logical.loops import ONLY, Iterate
 from mpcflow.logical.lowering import Handle
 from mpcflow.logical.schemas import known_without_trial, schema_of
-from mpcflow.logical.verbs.building import Columns, derive
+from mpcflow.logical.verbs.building import Columns, H, derive
 from mpcflow.physical.functions import Function
 from mpcflow.physical.kernel import Kernel
-from mpcflow.physical.nodes import Map, Node, Shuffle
+from mpcflow.physical.nodes import Final, Map, Node, Shuffle
 from mpcflow.physical.routers import Hash, Router
 
 P = ParamSpec("P")
@@ -94,16 +96,43 @@ class Primitives(Handle):
         *,
         max_turns: int,
         until: Callable[[Self, Self], Primitives] | None = None,
+        on_max_turns: str = "error",
     ) -> Self:
         """Apply `step` to this state again and again. The state stays on the cluster.
 
-        `until(old, new)` gives a flow of one boolean, which ends the loop; it is then an error
-        to use up `max_turns`.
+        `until(old, new)` gives a flow of one boolean, which ends the loop. It is then an error
+        to use up `max_turns`, unless `on_max_turns` is "stop".
         """
-        turns = whole_number(max_turns, "max_turns", least=1)
-        loop = {"turn": step, "until": until, "max_turns": turns, "handle": type(self)}
-        return derive(Iterate, "iterate", self, **loop)
+        return loop({ONLY: self}, step, max_turns, until, on_max_turns)[ONLY]
 
     def pipe(self, fn: Callable[Concatenate[Self, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """`fn(self, *args, **kwargs)`: your own operator, in a chain."""
         return fn(self, *args, **kwargs)
+
+
+def loop(
+    state: Mapping[str, H],
+    step: Callable[[Any], Any],
+    max_turns: int,
+    until: Callable[[Any, Any], Handle] | None,
+    on_max_turns: str,
+) -> dict[str, H]:
+    """The flows that one loop leaves in `state`."""
+    require_choice(on_max_turns, ("error", "stop"), "on_max_turns")
+    for name, function in ("step", step), ("until", step if until is None else until):
+        if not callable(function):
+            raise MpcflowError(f"iterate: {name} must be a function, not {function!r}.")
+    first, *others = state.values()
+    turns = derive(
+        Iterate,
+        "iterate",
+        first,
+        *others,
+        names=tuple(state),
+        turn=step,
+        until=until,
+        max_turns=whole_number(max_turns, "max_turns", least=1),
+        must_converge=until is not None and on_max_turns == "error",
+        handle=type(first),
+    )
+    return {name: derive(Final, "iterate", turns, index=i) for i, name in enumerate(state)}
