@@ -27,7 +27,7 @@ def _project(node: nodes.Projection, context: Context, flow: Relation) -> Relati
     outputs = {
         name: term.name
         if isinstance(term, Column)
-        else Evaluator(term, flow.schema, f"{node.name}({name!r})")
+        else Evaluator(term, flow.schema, node.label(name))
         for name, term in node.outputs(flow.schema).items()
     }
     return flow.map_partitions(Columns(node.name, outputs))

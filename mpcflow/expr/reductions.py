@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.expr.nodes import Call, Term
@@ -78,9 +78,31 @@ class Over(Term):
         return f"{self.reduction}.over({', '.join(shown)})"
 
 
-def reductions_in(term: Term) -> Iterator[Reduction | Over]:
-    """The parts of `term` that read other rows, the inner ones first."""
-    return (node for node in bottom_up(term) if isinstance(node, Reduction | Over))
+def windowed(term: Term, groups: Sequence[Term]) -> Term:
+    """`term` with a window for each aggregate that has none.
+
+    Inside another window it gets that one's partition, and elsewhere the rows that share `groups`.
+    """
+    done: dict[Term, Term] = {}
+    for node in bottom_up(term, skip=done.__contains__):
+        if isinstance(node, Over):
+            own, partition, order = node.parts
+            keys = [_within(each, groups, done) for each in partition]
+            own, order = (tuple(_within(a, keys, done) for a in args) for args in (own, order))
+            done[node] = replace(node, args=(*own, *keys, *order))
+    return _within(term, groups, done)
+
+
+def _within(term: Term, partition: Sequence[Term], windows: Mapping[Term, Term]) -> Term:
+    new: dict[Term, Term] = {}
+    for node in bottom_up(term, skip=lambda node: node in windows or node in new):
+        args = tuple(new.get(arg) or windows[arg] for arg in node.args)
+        new[node] = node if args == node.args else replace(node, args=args)  # type: ignore[type-var]
+        if isinstance(node, Reduction):
+            if node.function in POSITIONAL:
+                raise MpcflowError(f'{node} needs a window. Add .over(..., order_by="column").')
+            new[node] = Over(node, (*args, *partition))
+    return new.get(term) or windows[term]
 
 
 def outermost(term: Term) -> list[Reduction]:

@@ -26,10 +26,7 @@ class Combine(Combiner):
         while any(key.startswith(mark) for key in keys):
             mark += "#"
         self.columns = {
-            state: [
-                mark + f + ("" if state.column is None else f" {state.column}")
-                for f in state.fields
-            ]
+            state: [f"{mark}{field} {(*state.columns, state.where)}" for field in state.fields]
             for state in states
         }
         self.state_names = [name for names in self.columns.values() for name in names]
@@ -51,7 +48,7 @@ class Combine(Combiner):
     def lift(self, rows: pa.Table) -> pa.Table:
         columns = rows.select(self.keys).columns
         for state in self.columns:
-            columns += state.lift(rows.column(0 if state.column is None else state.column))
+            columns += state.lift(rows)
         return pa.table(columns, names=[*self.keys, *self.state_names])
 
     def merge(self, states: pa.Table) -> pa.Table:
@@ -60,12 +57,13 @@ class Combine(Combiner):
             return states
         columns = take(states.select(self.keys), groups.first).columns
         for state, names in self.columns.items():
-            columns += state.merge(groups, *states.select(names).columns)
+            columns += state.merge(groups, *map(states.column, names))
         return pa.table(columns, names=[*self.keys, *self.state_names])
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
-        kept = [state for state, names in self.columns.items() if set(names) & set(wanted)]
-        read = [state.column for state in kept if state.column is not None]
+        asked = set(wanted)
+        kept = [state for state, names in self.columns.items() if asked.intersection(names)]
+        read = [name for state in kept for name in state.reads]
         return Combine(self.keys, kept), [{*self.keys, *read}]
 
 
@@ -97,7 +95,7 @@ class Finish(ByGroup):
         columns = {key: states[key] for key in self.keys}
         for each in self._aggregates:
             names = [name for state in each.states for name in self._combine.columns[state]]
-            columns[each.field.name] = each.finish(*states.select(names).columns)
+            columns[each.field.name] = each.finish(*map(states.column, names))
         return pa.table(columns)
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:

@@ -25,36 +25,54 @@ Column: TypeAlias = pa.ChunkedArray | pa.Array | np.ndarray
 
 @dataclass(frozen=True)
 class State(ABC):
-    """A summary of the values of `column`, or of the rows if it is None. It lies in `fields`."""
+    """A summary of `columns` in the rows where column `where` is true. It lies in `fields`."""
 
-    column: str | None
+    columns: tuple[str, ...]
     kind: pa.DataType
+    where: str | None = None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The input's columns that it needs."""
+        return self.columns if self.where is None else (*self.columns, self.where)
 
     @property
     @abstractmethod
     def fields(self) -> dict[str, pa.DataType]:
         """The state's columns. No two sorts of state share a name."""
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
-        """The state of each value by itself."""
-        return [values]
+    def lift(self, rows: pa.Table) -> list[Column]:
+        """The state of each row by itself."""
+        return [self._values(rows)]
 
     @abstractmethod
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
         """The state of each group."""
 
+    def _admitted(self, rows: pa.Table, *needed: str) -> np.ndarray:
+        """The rows where `where` is true, and none of the `needed` columns is null."""
+        admitted = np.ones(rows.num_rows, bool)
+        if self.where is not None:
+            admitted &= rows[self.where].cast(pa.bool_()).fill_null(False).to_numpy()
+        for name in needed:
+            admitted &= rows[name].is_valid().to_numpy()
+        return admitted
+
+    def _values(self, rows: pa.Table) -> pa.ChunkedArray:
+        """The first column, with null in the rows that are not admitted."""
+        values = rows[self.columns[0]]
+        return values if self.where is None else only_where(values, self._admitted(rows))
+
 
 class Count(State):
-    """How many values are not null."""
+    """How many values are not null or, with no column, how many rows there are."""
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
         return {"count": pa.int64()}
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
-        if self.column is None:
-            return [np.ones(len(values), np.int64)]
-        return [values.is_valid().cast(pa.int64())]
+    def lift(self, rows: pa.Table) -> list[Column]:
+        return [self._admitted(rows, *self.columns).astype(np.int64)]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
         return [_add_up(columns[0].to_numpy(), groups)]
@@ -67,8 +85,8 @@ class FloatSum(State):
     def fields(self) -> dict[str, pa.DataType]:
         return {"sum": pa.float64()}
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
-        return [values.cast(pa.float64())]
+    def lift(self, rows: pa.Table) -> list[Column]:
+        return [self._values(rows).cast(pa.float64())]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
         (values,) = columns
@@ -85,8 +103,8 @@ class ExactSum(State):
         width = self.kind.byte_width
         return {"sum": pa.int64() if width == 8 else pa.binary(width), "carry": pa.int32()}
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
-        terms = sums.one_array(values.cast(self.kind))
+    def lift(self, rows: pa.Table) -> list[Column]:
+        terms = sums.one_array(self._values(rows).cast(self.kind))
         return [terms.view(self.fields["sum"]), sums.own_carry(sums.to_limbs(terms), self.kind)]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
@@ -103,13 +121,59 @@ class Moments(State):
     def fields(self) -> dict[str, pa.DataType]:
         return {"n": pa.int64(), "mean": pa.float64(), "squares": pa.float64()}
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
-        floats = values.cast(self.kind).cast(pa.float64(), safe=False)
+    def lift(self, rows: pa.Table) -> list[Column]:
+        floats = _floats(self._values(rows))
         return [floats.is_valid().cast(pa.int64()), floats.fill_null(0), np.zeros(len(floats))]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
         arrays = [sums.one_array(column).to_numpy() for column in columns]
         return list(_merge_moments(*arrays, groups.codes, len(groups)))
+
+
+class CoMoments(State):
+    """Of the rows that have two values: the `Moments` of each, and their distances' products."""
+
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        floats = ("x mean", "x squares", "y mean", "y squares", "products")
+        return {"pairs": pa.int64(), **dict.fromkeys(floats, pa.float64())}
+
+    def lift(self, rows: pa.Table) -> list[Column]:
+        admitted, zeros = self._admitted(rows, *self.columns), np.zeros(rows.num_rows)
+        x, y = (only_where(_floats(rows[name]), admitted).fill_null(0) for name in self.columns)
+        return [admitted.astype(np.int64), x, zeros, y, zeros, zeros]
+
+    def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
+        n, x, xx, y, yy, xy = (sums.one_array(column).to_numpy() for column in columns)
+        pairs, x_mean, x_squares = _merge_moments(n, x, xx, groups.codes, len(groups))
+        _, y_mean, y_squares = _merge_moments(n, y, yy, groups.codes, len(groups))
+        with np.errstate(all="ignore"):
+            products = xy + n * (x - x_mean[groups.codes]) * (y - y_mean[groups.codes])
+        return [pairs, x_mean, x_squares, y_mean, y_squares, _add_up(products, groups)]
+
+
+@dataclass(frozen=True)
+class Fold(State):
+    """The values, as `kind`, combined by a NumPy `operation`; null if there were none."""
+
+    operation: str = "multiply"
+
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        return {self.operation: self.kind}
+
+    def lift(self, rows: pa.Table) -> list[Column]:
+        values = self._values(rows)
+        return [_floats(values) if pa.types.is_floating(self.kind) else values.cast(self.kind)]
+
+    def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
+        operation, valid = getattr(np, self.operation), sums.present(columns[0])
+        values = columns[0].drop_null().to_numpy()
+        totals = np.full(len(groups), operation.identity).astype(values.dtype)
+        with np.errstate(all="ignore"):
+            operation.at(totals, groups.codes if valid is None else groups.codes[valid], values)
+        filled = _any_present(columns[0], groups)
+        return [pa.array(totals, mask=None if filled is None else ~filled)]
 
 
 class Min(State):
@@ -133,68 +197,131 @@ class Max(Min):
     _descending = True
 
 
-class First(State):
-    """The first value, null or not."""
+@dataclass(frozen=True)
+class Best(State):
+    """The first row without a null whose later columns, of types `by`, are least or greatest."""
+
+    by: tuple[pa.DataType, ...] = ()
+    descending: bool = False
 
     @property
     def fields(self) -> dict[str, pa.DataType]:
-        return {"first": self.kind}
+        name = "arg_max" if self.descending else "arg_min"
+        return {f"{name} {i}": kind for i, kind in enumerate((self.kind, *self.by))}
+
+    def lift(self, rows: pa.Table) -> list[Column]:
+        admitted = self._admitted(rows, *self.columns)
+        return [only_where(rows[name], admitted) for name in self.columns]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
-        return [_take(columns[0], groups.first)]
+        rows = pa.table(list(columns), names=list(self.fields))
+        order = Order.by(*rows.column_names[1:], descending=self.descending)
+        best = least_rows(rows, order, groups.codes, len(groups))
+        return list(take(rows, groups.one_each(best, last=False)).columns)
 
 
-class Last(State):
+class First(State):
+    """The first value, null or not. With `where`, also whether there was one."""
+
+    _last = False
+
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        name = "last" if self._last else "first"
+        return {name: self.kind} | ({} if self.where is None else {f"has {name}": pa.bool_()})
+
+    def lift(self, rows: pa.Table) -> list[Column]:
+        return [self._values(rows), *([] if self.where is None else [self._admitted(rows)])]
+
+    def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
+        if self.where is not None:
+            order = Order.by("has", descending=True)
+            rows = least_rows(pa.table({"has": columns[1]}), order, groups.codes, len(groups))
+            chosen = groups.one_each(rows, last=self._last)
+        elif self._last:
+            chosen = groups.one_each(np.arange(len(groups.codes)), last=True)
+        else:
+            chosen = groups.first
+        return [_take(column, chosen) for column in columns]
+
+
+class Last(First):
     """The last value, null or not."""
 
-    @property
-    def fields(self) -> dict[str, pa.DataType]:
-        return {"last": self.kind}
-
-    def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
-        return [_take(columns[0], groups.one_each(np.arange(len(groups.codes)), last=True))]
+    _last = True
 
 
+@dataclass(frozen=True)
 class Items(State):
-    """All the values, in order."""
+    """All the values, in order: if `distinct`, each where it first occurs."""
+
+    distinct: bool = False
 
     @property
-    def fields(self) -> dict[str, pa.DataType]:
+    def type(self) -> pa.DataType:
+        """The type of the lists."""
         in_runs = pa.types.is_run_end_encoded(self.kind)  # Arrow cannot move lists of those
         # One list may hold the categories of every chunk.
-        return {"list": pa.list_(with_wide_index(self.kind.value_type if in_runs else self.kind))}
+        return pa.list_(with_wide_index(self.kind.value_type if in_runs else self.kind))
 
-    def lift(self, values: pa.ChunkedArray) -> list[Column]:
+    @property
+    def fields(self) -> dict[str, pa.DataType]:
+        return {"set" if self.distinct else "list": self.type}
+
+    def lift(self, rows: pa.Table) -> list[Column]:
+        values = rows[self.columns[0]]
         if pa.types.is_run_end_encoded(self.kind):
             values = pa.chunked_array([flat(values)])
-        values = values.cast(self.fields["list"].value_type)
+        values = values.cast(self.type.value_type)
+        if self.where is not None:
+            admitted = self._admitted(rows)
+            return [self._lists(_take(values, np.flatnonzero(admitted)), admitted)]
         lists = [self._listed(chunk, np.arange(len(chunk) + 1)) for chunk in values.chunks]
-        return [pa.chunked_array(lists, self.fields["list"])]
+        return [pa.chunked_array(lists, self.type)]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:
         lengths = pc.list_value_length(columns[0]).to_numpy().astype(np.int64)
-        owners = pa.table({"group": np.repeat(groups.codes, lengths)})
-        items = _take(pc.list_flatten(columns[0]), sort_indices(owners, Order.by("group")))
-        offsets = np.concatenate([[0], np.cumsum(_add_up(lengths, groups))])
-        return [pa.chunked_array(self._cut(items, offsets), self.fields["list"])]
+        owners = np.repeat(groups.codes, lengths)
+        items = pa.table({"group": owners, "item": pc.list_flatten(columns[0])})
+        if self.distinct and items.num_rows:
+            items = take(items, Grouping.of(items, ("group", "item")).first)
+        in_order = _take(items["item"], sort_indices(items, Order.by("group")))
+        sizes = np.bincount(items["group"].to_numpy(), minlength=len(groups))
+        return [self._lists(in_order, sizes)]
+
+    def _lists(self, items: pa.ChunkedArray, sizes: np.ndarray) -> pa.ChunkedArray:
+        offsets = np.concatenate([[0], np.cumsum(sizes)])
+        return pa.chunked_array(self._cut(items, offsets), self.type)
 
     def _cut(self, items: pa.ChunkedArray, offsets: np.ndarray) -> list[pa.Array]:
         """The lists between `offsets`, in as many arrays as Arrow's 32-bit offsets call for."""
         pieces = items.slice(offsets[0], offsets[-1] - offsets[0]).chunks
+        pieces = pieces or [pa.nulls(0, items.type)]
         try:
             whole = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
             return [self._listed(whole, offsets - offsets[0])]
         except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
             if len(offsets) == 2:
                 raise MpcflowError(
-                    f"one group's list of column {self.column!r} is over 2 GiB. "
+                    f"one group's list of column {self.columns[0]!r} is over 2 GiB. "
                     "Cast the column to a large type, such as large_string, first."
                 ) from error
         half = len(offsets) // 2
         return self._cut(items, offsets[: half + 1]) + self._cut(items, offsets[half:])
 
     def _listed(self, items: pa.Array, offsets: np.ndarray) -> pa.Array:
-        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, self.fields["list"])
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items, self.type)
+
+
+def only_where(column: pa.ChunkedArray, kept: np.ndarray) -> pa.ChunkedArray:
+    """The column, of any type, with null in the rows that are not `kept`."""
+    if kept.all():
+        return column
+    return take(pa.table({"value": column}), np.arange(len(kept)), ~kept).column(0)
+
+
+def _floats(numbers: pa.ChunkedArray) -> pa.ChunkedArray:
+    return numbers.cast(sums.sum_type(numbers.type)).cast(pa.float64(), safe=False)
 
 
 def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:

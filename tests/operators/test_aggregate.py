@@ -204,7 +204,7 @@ def test_groups_that_lie_by_one_key_do_not_count_as_hashed_by_both():
         ({"t": ("s", "sum")}, "column 's' is string, not a number"),
         ({"t": ("nope", "min")}, "no column 'nope'"),
         ({"t": ("nope", "count_distinct")}, "no column 'nope'"),
-        ({"t": ("x", "median")}, "'median'. Use one of 'count'"),
+        ({"t": ("x", "avg")}, "'avg'. Use one of 'count'"),
         ({"t": ("*", "sum")}, 'only with "count"'),
         ({"t": "sum"}, r"Give \(column, function\)"),
         ({"k": ("x", "sum")}, "'k' occurs twice"),

@@ -23,11 +23,15 @@ class Projection(Operator):
         """Each output column, in terms of the columns of the input's `schema`."""
         raise NotImplementedError
 
+    def label(self, column: str) -> str:
+        """How an error names the step that makes `column`."""
+        return f"{self.name}({column!r})"
+
     def schema(self, *inputs: pa.Schema) -> pa.Schema:
         return pa.schema(
             inputs[0].field(term.name).with_name(name)
             if isinstance(term, Column)
-            else pa.field(name, bind(term, inputs[0], f"{self.name}({name!r})").type)
+            else pa.field(name, bind(term, inputs[0], self.label(name)).type)
             for name, term in self.outputs(inputs[0]).items()
         )
 
@@ -74,15 +78,19 @@ class Rename(Projection):
 class WithColumns(Projection):
     name = "with_columns"
     terms: tuple[tuple[str, Term], ...]
+    verb: str = "with_columns"  # the one that the user wrote
+
+    def label(self, column: str) -> str:
+        return f"{self.verb}({column!r})" if self.verb in ("with_columns", "select") else self.verb
 
     def outputs(self, schema: pa.Schema) -> Mapping[str, Term]:
         for name, term in self.terms:
-            if isinstance(term, Column):
-                require_columns(schema, [term.name], f"{self.name}({name!r})")
+            if isinstance(term, Column) and schema.get_field_index(term.name) < 0:
+                require_columns(schema, [term.name], self.label(name))
         return {name: Column(name) for name in schema.names} | dict(self.terms)
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} = {term}" for name, term in self.terms)
+        return ", ".join(n if n == str(term) else f"{n} = {term}" for n, term in self.terms)
 
 
 @node

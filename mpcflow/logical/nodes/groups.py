@@ -21,7 +21,13 @@ class Measure:
     """A column called `name`: a function of the `columns` of many rows.
 
     It reads the rows in which column `where` is true, and if `distinct` each value once.
-    Only a window's has a `frame`.
+    Only a window's has a `frame`. The functions are DuckDB's, under these names:
+
+    - `AGGREGATES`, and quantile with `options=(q,)`. count may have no column. count_distinct may
+      have several, and then counts rows with nulls too;
+    - var_pop, std_pop, product, bit_and, bit_or, bit_xor and mode;
+    - covar_samp, covar_pop and corr of two columns; arg_min and arg_max of a value and its key;
+    - string_agg of text, in input order, with `options=(separator,)`.
     """
 
     name: str
@@ -34,8 +40,9 @@ class Measure:
 
     def __str__(self) -> str:
         arguments = ", ".join([*self.columns, *map(repr, self.options)]) or "*"
-        where = f" where {self.where}" if self.where else ""
-        return f"{self.name} = {self.function}({'distinct ' * self.distinct}{arguments}){where}"
+        where = "" if self.where is None else f" where {self.where}"
+        call = f"{self.function}({'distinct ' * self.distinct}{arguments}){where}"
+        return f"{self.name} = {call}"
 
 
 @node

@@ -3,128 +3,153 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Generic
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 from toolz import groupby
 
-from mpcflow.base.errors import MpcflowError, flattened, require_distinct
+from mpcflow.base.errors import MpcflowError, require_distinct
 from mpcflow.compute.ordering.order import Order
-from mpcflow.expr.builder import Expr, lit
-from mpcflow.expr.nodes import Column, Term
-from mpcflow.expr.reductions import POSITIONAL, Over, Reduction, outermost, reductions_in
-from mpcflow.expr.terms import substituted
+from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.reductions import POSITIONAL, Over, Reduction, outermost, windowed
 from mpcflow.expr.trees import bottom_up
 from mpcflow.logical import nodes
+from mpcflow.logical.lowering import node_of
 from mpcflow.logical.verbs.building import H, apply
 
-
-def named_terms(verb: str, given: Iterable[object], named: Mapping[str, object]) -> dict[str, Term]:
-    """A verb's arguments by the names of their results. Text by position names a column."""
-    pairs = [_named(each, verb) for each in flattened(*given)]
-    pairs += [(name, lit(value)._node) for name, value in named.items()]
-    require_distinct((name for name, _ in pairs), verb)
-    return dict(pairs)
+T = TypeVar("T", bound=Term)
 
 
-def key_terms(verb: str, given: Iterable[object]) -> list[Term]:
-    """Arguments that need no names."""
-    return [_named(each, verb)[1] for each in flattened(*given)]
+@dataclass(frozen=True, eq=False, repr=False)
+class _Held(Column):
+    """A column that holds a term. It equals a plain `Column`, and is shown as the term."""
 
+    spelling: str
 
-def _named(value: object, verb: str) -> tuple[str, Term]:
-    """An expression without an alias is called after its first column."""
-    if isinstance(value, str):
-        return value, Column(value)
-    if not isinstance(value, Expr):
-        raise MpcflowError(
-            f"{verb}: expected a column name or a list of names, or an expression, not {value!r}."
-        )
-    if value._name is not None:
-        return value._name, value._node
-    for node in bottom_up(value._node, skip=lambda node: _own_name(node) is not None):
-        if isinstance(node, Column):
-            return node.name, value._node
-    return _own_name(value._node) or "literal", value._node
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fingerprint", Column(self.name).fingerprint)
 
-
-def _own_name(term: Term) -> str | None:
-    reduction = term.reduction if isinstance(term, Over) else term
-    return reduction.function if isinstance(reduction, Reduction) and not reduction.values else None
+    def _written(self) -> str:
+        return self.spelling
 
 
 class Computed(Generic[H]):
-    """A flow that gains a column for each expression that an operator is to read.
+    """A flow that gains a helper column for each expression that `verb` is to read.
 
-    A bare aggregate is taken over the rows that share `groups`.
+    No helper is named as a column of the flow is, or as one of the `reserved` names.
     """
 
-    def __init__(self, flow: H, groups: Sequence[Term] = ()) -> None:
+    def __init__(self, flow: H, verb: str, reserved: Iterable[str] = ()) -> None:
         self.flow = flow
-        self._groups = tuple(groups)
+        self._verb = verb
+        self._schema = node_of(flow).memo.get("schema")  # finding it might call a user's function
+        self._taken = set(reserved)
         self._added: dict[Term, str] = {}
 
-    def columns(self, terms: Iterable[Term]) -> tuple[str, ...]:
+    def columns(self, terms: Iterable[Term], groups: Sequence[Term] = ()) -> tuple[str, ...]:
         """The names of columns that hold these terms."""
-        plain = self.row_wise(terms)
-        new = [t for t in dict.fromkeys(plain) if not (isinstance(t, Column) or t in self._added)]
-        if new:
-            added = tuple((self._add(term), term) for term in new)
-            self.flow = apply(nodes.WithColumns, self.flow, terms=added)
-        return tuple(t.name if isinstance(t, Column) else self._added[t] for t in plain)
+        return self._columns(self.row_wise(terms, groups))
 
-    def row_wise(self, terms: Iterable[Term]) -> list[Term]:
-        """The terms, with a column in place of each part that reads other rows."""
-        terms = list(terms)
-        while found := dict.fromkeys(filter(_is_innermost, _reductions(terms))):
-            windows = {node: self._window(node) for node in found}
-            self._compute([each for each in windows.values() if each not in self._added])
-            columns: dict[Term, Term] = {n: Column(self._added[w]) for n, w in windows.items()}
-            terms = [substituted(term, columns) for term in terms]
-        return terms
+    def row_wise(self, terms: Iterable[Term], groups: Sequence[Term] = ()) -> list[Term]:
+        """The terms, with a column in place of each part that reads other rows.
 
-    def measure(self, name: str, reduction: Reduction, args: Sequence[Term]) -> nodes.Measure:
-        """The reduction, of columns that hold `args`."""
-        columns = self.columns(args)
-        where = columns[-1] if reduction.filtered else None
-        values = columns[: len(reduction.values)]
-        return nodes.Measure(
-            name, reduction.function, values, reduction.options, where, reduction.distinct
-        )
+        An aggregate with no window is taken over the rows that share `groups`.
+        """
+        terms = [windowed(term, groups) for term in terms]
+        new: dict[Term, Term] = {}
+        for level in _by_depth_of_windows(terms):
+            windows = {each: _on(each, new) for each in level if isinstance(each, Over)}
+            self._compute(windows.values())
+            new |= {old: _Held(self._added[each], str(old)) for old, each in windows.items()}
+            for node in level:
+                new[node] = new.get(node) or _on(node, new)
+        return [new.get(term, term) for term in terms]
+
+    def measures(
+        self, reductions: Mapping[str, Reduction], groups: Sequence[Term] = ()
+    ) -> list[nodes.Measure]:
+        """The reductions, by the names of their results, of columns that hold their arguments."""
+        args = iter(self.row_wise([a for each in reductions.values() for a in each.args], groups))
+        plain = {
+            name: _guarded(each, [next(args) for _ in each.args])
+            for name, each in reductions.items()
+        }
+        columns = iter(self._columns([arg for each in plain.values() for arg in each]))
+        return [
+            nodes.Measure(
+                name,
+                each.function,
+                tuple(next(columns) for _ in each.values),
+                each.options,
+                next(columns) if each.filtered else None,
+                each.distinct,
+            )
+            for name, each in reductions.items()
+        ]
 
     def tidied(self, result: H) -> H:
-        """`result` without the columns that were added here."""
+        """`result` without the helper columns."""
         added = tuple(self._added.values())
         return apply(nodes.Drop, result, columns=added) if added else result
 
-    def _add(self, term: Term) -> str:
-        """The column is called as the term was written, which then shows in plans and errors."""
+    def fresh_name(self, term: Term) -> str:
+        """A helper is called as its term was written, which then shows in plans and errors."""
         name = str(term)
-        if name in self._added.values() or "(" not in name:
-            name = f"{name} ({term.fingerprint[:6]})"
-        self._added[term] = name
+        if self._schema is None or name in self._taken:
+            name = f"{name} ({term.fingerprint[:8]})"
+        while name in self._taken or (self._schema and self._schema.get_field_index(name) >= 0):
+            name = "_" + name
+        self._taken.add(name)
         return name
 
-    def _window(self, node: Reduction | Over) -> Over:
-        if isinstance(node, Over):
-            return node
-        if node.function in POSITIONAL:
-            raise MpcflowError(f'{node} needs a window. Add .over(..., order_by="column").')
-        return Over(node, (*node.args, *self._groups))
+    def _columns(self, terms: Sequence[Term]) -> tuple[str, ...]:
+        new = [t for t in dict.fromkeys(terms) if not (isinstance(t, Column) or t in self._added)]
+        if new:
+            self._added |= {term: self.fresh_name(term) for term in new}
+            added = tuple((self._added[term], term) for term in new)
+            self.flow = apply(nodes.WithColumns, self.flow, terms=added, verb=self._verb)
+        return tuple(t.name if isinstance(t, Column) else self._added[t] for t in terms)
 
-    def _compute(self, windows: Sequence[Over]) -> None:
+    def _compute(self, windows: Iterable[Over]) -> None:
         """Windows with one partition and order are one operator."""
-        alike = groupby(
-            lambda w: (w.parts[1:], w.descending, w.nulls_first), dict.fromkeys(windows)
-        )
+        new = [each for each in dict.fromkeys(windows) if each not in self._added]
+        self._added |= {each: self.fresh_name(each) for each in new}
+        alike = groupby(lambda w: (w.parts[1:], w.descending, w.nulls_first), new)
         for ((partition, by), descending, nulls_first), group in alike.items():
-            keys = tuple(dict.fromkeys(self.columns(partition)))
-            order = _order(self.columns(by), descending, nulls_first)
-            outputs = tuple(
-                replace(self.measure(self._add(w), w.reduction, w.parts[0]), frame=w.frame)
-                for w in group
+            columns = self._columns([*partition, *by])
+            keys = tuple(dict.fromkeys(columns[: len(partition)]))
+            order = _order(columns[len(partition) :], descending, nulls_first)
+            measures = self.measures(
+                {self._added[w]: replace(w.reduction, args=w.parts[0]) for w in group}
             )
+            outputs = tuple(replace(m, frame=w.frame) for m, w in zip(measures, group, strict=True))
             self.flow = apply(nodes.Window, self.flow, keys=keys, order=order, outputs=outputs)
+
+
+def _by_depth_of_windows(terms: Iterable[Term]) -> list[list[Term]]:
+    """The nodes with windows nested one deep in them, then two deep, and so on. Inner first."""
+    depths: dict[Term, int] = {}
+    for term in terms:
+        for node in bottom_up(term, skip=depths.__contains__):
+            depths[node] = max(map(depths.__getitem__, node.args), default=0) + isinstance(
+                node, Over
+            )
+    levels = groupby(depths.__getitem__, depths)
+    return [levels[depth] for depth in sorted(levels) if depth]
+
+
+def _on(node: T, new: Mapping[Term, Term]) -> T:
+    args = tuple(new.get(arg, arg) for arg in node.args)
+    return node if args == node.args else replace(node, args=args)  # type: ignore[type-var]
+
+
+def _guarded(reduction: Reduction, args: Sequence[Term]) -> Sequence[Term]:
+    """The arguments, of which none is computed for a row that the reduction's filter refuses."""
+    if not reduction.filtered:
+        return args
+    *values, test = args
+    safe = [v if isinstance(v, Column | Literal) else Call("when", (test, v)) for v in values]
+    return [*safe, test]
 
 
 def _order(columns: Sequence[str], descending: Sequence[bool], nulls_first: bool) -> Order:
@@ -133,33 +158,29 @@ def _order(columns: Sequence[str], descending: Sequence[bool], nulls_first: bool
     return Order(tuple(first), tuple(first.values()), nulls_first)
 
 
-def _reductions(terms: Iterable[Term]) -> list[Reduction | Over]:
-    return [node for term in terms for node in reductions_in(term)]
-
-
-def _is_innermost(node: Term) -> bool:
-    return not _reductions(node.args)
-
-
-def with_terms(flow: H, terms: Mapping[str, Term]) -> H:
+def with_terms(flow: H, terms: Mapping[str, Term], verb: str) -> H:
     """The flow with these columns added or replaced."""
-    computed = Computed(flow)
+    computed = Computed(flow, verb, terms)
     plain = tuple(zip(terms, computed.row_wise(terms.values()), strict=True))
-    return computed.tidied(apply(nodes.WithColumns, computed.flow, terms=plain))
+    return computed.tidied(apply(nodes.WithColumns, computed.flow, terms=plain, verb=verb))
 
 
-def selected(flow: H, terms: Mapping[str, Term]) -> H:
+def selected(flow: H, terms: Mapping[str, Term], verb: str) -> H:
     """The flow with these columns alone."""
-    new = {name: term for name, term in terms.items() if term != Column(name)}
-    return apply(nodes.Select, with_terms(flow, new) if new else flow, columns=tuple(terms))
+    computed = Computed(flow, verb, terms)
+    plain = zip(terms, computed.row_wise(terms.values()), strict=True)
+    new = tuple((name, term) for name, term in plain if term != Column(name))
+    flow = apply(nodes.WithColumns, computed.flow, terms=new, verb=verb) if new else flow
+    return apply(nodes.Select, flow, columns=tuple(terms))
 
 
 def reduces_to_one_row(terms: Iterable[Term]) -> bool:
     """Whether the terms have aggregates, and read no column outside them."""
     terms = list(terms)
-    outside = [node for term in terms for node in bottom_up(term, skip=_is_reduction)]
-    has_aggregate = any(outermost(term) for term in terms)
-    return has_aggregate and not any(isinstance(node, Column | Over) for node in outside)
+    outside = (node for term in terms for node in bottom_up(term, skip=_is_reduction))
+    if any(isinstance(node, Column | Over) for node in outside):
+        return False
+    return any(outermost(term) for term in terms)
 
 
 def _is_reduction(term: Term) -> bool:
@@ -169,35 +190,37 @@ def _is_reduction(term: Term) -> bool:
 def aggregated(flow: H, keys: Mapping[str, Term], terms: Mapping[str, Term]) -> H:
     """A row for each value of `keys`, with `terms` of its aggregates and keys."""
     require_distinct([*keys, *terms], "agg")
-    computed = Computed(flow, list(keys.values()))
+    computed = Computed(flow, "agg" if terms else "group_by", [*keys, *terms])
     key_columns = dict(zip(keys, computed.columns(keys.values()), strict=True))
+    by = tuple(dict.fromkeys(key_columns.values()))
     found = dict.fromkeys(each for term in terms.values() for each in outermost(term))
-    taken = set(key_columns.values())
-    own = {term: name for name, term in terms.items() if term in found and name not in taken}
-    names = {each: own.get(each) or f"{each} ({each.fingerprint[:6]})" for each in found}
     for each in found:
         if each.function in POSITIONAL:
             raise MpcflowError(f'agg: {each} needs a window. Add .over(..., order_by="column").')
-    computed.columns(arg for each in found for arg in each.args)
-    outputs = tuple(computed.measure(name, each, each.args) for each, name in names.items())
+    own = {term: name for name, term in terms.items() if term in found and name not in by}
+    # The one row of no keys needs a column.
+    wanted = found or ([] if keys else [Reduction("count", ())])
+    named = {own[each] if each in own else computed.fresh_name(each): each for each in wanted}
+    outputs = tuple(computed.measures(named, [*map(Column, by)]))
     kind = nodes.GroupedAggregate if keys else nodes.Aggregate
-    by = tuple(dict.fromkeys(key_columns.values()))
     groups = apply(kind, computed.flow, keys=by, outputs=outputs)
 
-    known: dict[Term, Term] = {each: Column(name) for each, name in names.items()}
-    for name, column in key_columns.items():
-        known[keys[name]] = known[Column(name)] = Column(column)
+    known: dict[Term, Term] = {Column(name): Column(key) for name, key in key_columns.items()}
+    known |= {keys[name]: Column(key) for name, key in key_columns.items()}
+    known |= {each: _Held(name, str(each)) for name, each in named.items()}
     results: dict[str, Term] = {name: Column(column) for name, column in key_columns.items()}
     results |= {name: _of_groups(name, term, known) for name, term in terms.items()}
-    as_they_are = [(name, Column(name)) for name in (*by, *names.values())]
-    return groups if list(results.items()) == as_they_are else selected(groups, results)
+    as_they_are = [(name, Column(name)) for name in (*by, *named)]
+    return groups if list(results.items()) == as_they_are else selected(groups, results, "agg")
 
 
-def _of_groups(name: str, term: Term, known: Mapping[Term, Term]) -> Term:
+def _of_groups(name: str, term: Term, known: dict[Term, Term]) -> Term:
+    """`term` of the groups' columns. What is `known` grows by its parts."""
     for node in bottom_up(term, skip=known.__contains__):
         if isinstance(node, Column):
             raise MpcflowError(
                 f"agg: {name} is {term}, but {node} has a value for each row. Aggregate it, as in "
                 f"{node}.sum() or {node}.first(), or group by it."
             )
-    return substituted(term, known)
+        known[node] = _on(node, known)
+    return known[term]

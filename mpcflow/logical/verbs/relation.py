@@ -15,7 +15,7 @@ from mpcflow.base.errors import (
     whole_number,
 )
 from mpcflow.compute.ordering.order import Order
-from mpcflow.expr.builder import Expr, col
+from mpcflow.expr.builder import Expr, col, lit
 from mpcflow.expr.nodes import Column, Term
 from mpcflow.expr.windows import count
 from mpcflow.logical import nodes
@@ -24,13 +24,12 @@ from mpcflow.logical.verbs.building import Columns, apply
 from mpcflow.logical.verbs.computed import (
     Computed,
     aggregated,
-    key_terms,
-    named_terms,
     reduces_to_one_row,
     selected,
     with_terms,
 )
 from mpcflow.logical.verbs.joins import Joins
+from mpcflow.logical.verbs.naming import key_terms, named_terms
 from mpcflow.physical.groups import EachGroup
 
 Terms = str | Expr | Sequence[str | Expr]
@@ -47,7 +46,7 @@ class Relation(Joins):
         column_names(tuple(terms), "select")
         if reduces_to_one_row(terms.values()):
             return aggregated(self, {}, terms)
-        return selected(self, terms)
+        return selected(self, terms, "select")
 
     def drop(self, *names: Columns) -> Self:
         """Leave out these columns."""
@@ -69,13 +68,14 @@ class Relation(Joins):
                 f'filter: expected an expression such as mf.col("a") > 0, not {expr!r}. '
                 "To filter with a function, use map_partitions."
             )
-        computed = Computed(self)
+        computed = Computed(self, "filter")
         (condition,) = computed.row_wise([expr._node])
         return computed.tidied(apply(nodes.Filter, computed.flow, condition=condition))
 
     def with_columns(self, /, *unnamed: Terms, **exprs: object) -> Self:
         """Add or replace columns, each computed from the columns as they were."""
-        return with_terms(self, named_terms("with_columns", unnamed, exprs))
+        values = {name: lit(value) for name, value in exprs.items()}
+        return with_terms(self, named_terms("with_columns", unnamed, values), "with_columns")
 
     def union(self, *others: Relation) -> Self:
         """The rows of all the flows, duplicates kept. Columns match by name. No row moves."""
@@ -89,7 +89,7 @@ class Relation(Joins):
         nulls: str = "last",
     ) -> Self:
         """A stable sort. Server 0 holds the first rows."""
-        computed = Computed(self)
+        computed = Computed(self, "sort")
         columns = computed.columns(key_terms("sort", [by, *more]))
         order = Order.of(columns, descending, nulls, "sort")
         return computed.tidied(apply(nodes.Sort, computed.flow, order=order))
@@ -107,18 +107,23 @@ class Relation(Joins):
         return aggregated(self, {}, terms)
 
     def distinct(
-        self, *columns: Columns, keep: str = "first", order_by: Columns | None = None
+        self, *columns: Columns, keep: str = "first", order_by: Terms | None = None
     ) -> Self:
         """One whole row for each value of `columns` (of all, if none): the first or the last."""
         keys = column_names(given, "distinct") if (given := flattened(*columns)) else ()
         require_choice(keep, ("first", "last"), "distinct: keep")
-        by = () if order_by is None else column_names(order_by, "distinct: order_by")
-        return apply(nodes.Distinct, self, keys=keys, order_by=by, last=keep == "last")
+        computed, where = Computed(self, "distinct"), "distinct: order_by"
+        terms = key_terms(where, [] if order_by is None else [order_by])
+        by = () if order_by is None else column_names(computed.columns(terms), where)
+        keys = keys or (() if computed.flow is self else tuple(self.schema.names))
+        chosen = apply(nodes.Distinct, computed.flow, keys=keys, order_by=by, last=keep == "last")
+        return computed.tidied(chosen)
 
-    def top_k(self, k: int, by: Columns, *more: Columns) -> Self:
+    def top_k(self, k: int, by: Terms, *more: Terms) -> Self:
         """The `k` rows with the largest `by`, the largest first."""
-        order = Order.of(flattened(by, *more), True, "last", "top_k")
-        return apply(nodes.TopK, self, order=order, rows=whole_number(k, "top_k: k"))
+        computed, rows = Computed(self, "top_k"), whole_number(k, "top_k: k")
+        order = Order.of(computed.columns(key_terms("top_k", [by, *more])), True, "last", "top_k")
+        return computed.tidied(apply(nodes.TopK, computed.flow, order=order, rows=rows))
 
     def limit(self, n: int) -> Self:
         """The first `n` rows."""
@@ -162,7 +167,7 @@ class GroupBy(Generic[R]):
         """Call `fn(rows)` on each whole group. The options are those of `map_partitions`."""
         by = () if order_by is None else column_names(order_by, "map_groups: order_by")
         keys, new = tuple(self._keys), {n: t for n, t in self._keys.items() if t != Column(n)}
-        flow = with_terms(self._flow, new) if new else self._flow
+        flow = with_terms(self._flow, new, "group_by") if new else self._flow
         together = apply(nodes.Regroup, flow, keys=keys, order_by=by)
         return together.map_partitions(EachGroup(keys, by, fn, format, schema))
 
