@@ -23,6 +23,8 @@ from mpcflow.expr.builder import Expr, col, lit, when
 from mpcflow.expr.windows import count, cume_dist, dense_rank, ntile, percent_rank, rank, row_number
 from mpcflow.logical.verbs.relation import GroupBy
 from mpcflow.operators.multiway.operator import multiway_join
+from mpcflow.physical.declarations.places import by_key, copies, evenly
+from mpcflow.physical.declarations.rows import at_most, pairs, per_group
 from mpcflow.physical.routers import Broadcast, Gather, Grid, Hash, Range, RoundRobin, Router, To
 from mpcflow.physical.server import Server
 from mpcflow.report.views import Report, Scaling
@@ -47,17 +49,23 @@ __all__ = [
     "Server",
     "To",
     "__version__",
+    "at_most",
+    "by_key",
     "col",
+    "copies",
     "count",
     "cume_dist",
     "defer",
     "dense_rank",
+    "evenly",
     "from_dask",
     "from_data",
     "iterate",
     "lit",
     "multiway_join",
     "ntile",
+    "pairs",
+    "per_group",
     "percent_rank",
     "range",
     "rank",

@@ -7,14 +7,21 @@ from collections.abc import Callable, Mapping
 from mpcflow.api.flow import Flow
 from mpcflow.base.errors import MpcflowError
 from mpcflow.logical.deferred import Defer
+from mpcflow.logical.lowering import node_of
 from mpcflow.logical.verbs.primitives import loop
 
 
-def defer(build: Callable[[int], Flow]) -> Flow:
-    """A flow whose shape depends on `p`: `build(p)` is called at plan time and returns it."""
+def defer(build: Callable[..., Flow | Mapping[str, Flow]], *inputs: Flow) -> Flow:
+    """A flow whose shape is decided at plan time: `build(p)` returns it.
+
+    With inputs it is `build(context, *inputs)`, which sees `context.p` and `context.rows(input)`.
+    It may return `{name: flow}`: alternatives with the same rows, of which the planner takes the
+    one with the least load.
+    """
     if not callable(build):
         raise MpcflowError(f"defer: expected a function of p that returns a flow, not {build!r}.")
-    return Flow(Defer(build=build))
+    nodes = tuple(node_of(flow, "defer") for flow in inputs)
+    return Flow(Defer(build=build, handle=Flow, inputs=nodes))
 
 
 def iterate(

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Protocol
 
+from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import require_few_steps
+from mpcflow.base.user_code import summary
 from mpcflow.compiler.pruning import projected
 from mpcflow.compiler.record import Decision, Picks, Record
+from mpcflow.compiler.rounds import rounds_after
 from mpcflow.logical.binding import bind_algorithm
+from mpcflow.logical.deferred import Choice
 from mpcflow.logical.fingerprints import fingerprint
-from mpcflow.logical.lowering import Alternatives, Context, Size, lower, node_of
+from mpcflow.logical.lowering import (
+    Algorithm,
+    Alternatives,
+    Bound,
+    Context,
+    Handle,
+    Size,
+    lower,
+    node_of,
+)
 from mpcflow.logical.nodes import Operator
 from mpcflow.logical.schemas import schema_of, traits_of
-from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, upstream
+from mpcflow.physical.declarations.places import ByKey
+from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, rewrite, upstream
 from mpcflow.physical.properties import Properties
-from mpcflow.physical.routers import check_servers
+from mpcflow.physical.routers import check_servers, places_of
 
 # A strategy, and what lowers it. That may take choices of its own, so it waits until it is needed.
 Candidate = tuple[str, Callable[[], Node]]
@@ -31,6 +46,10 @@ class Statistics(Protocol):
     def choose(
         self, candidates: Sequence[Candidate], inputs: Sequence[Node], first_even: bool
     ) -> tuple[int, str] | None: ...
+
+    def least_load(
+        self, alternatives: Mapping[str, Node], inputs: Sequence[Node]
+    ) -> tuple[str, str] | None: ...
 
 
 class Lowering:
@@ -52,6 +71,7 @@ class Lowering:
         self._picks, self._sizes = picks, dict(sizes or {})
         self._lowered: dict[Node, Node] = {}
         self._properties: dict[Node, Properties] = {}
+        self._firsts: dict[Node, Node] = {}  # what each loop's states hold at first
 
     def lower(self, root: Node) -> tuple[Node, Record]:
         """The physical plan, and how it came about."""
@@ -64,23 +84,61 @@ class Lowering:
         return self._properties[node]
 
     def _subplan(self, root: Node, owner: int) -> tuple[Node, Record]:
-        record, done = Record(), self._lowered
-        for node in upstream([root], lambda node: () if node in done else node.inputs):
+        done, records = self._lowered, dict[Node, Record]()
+        taken: dict[Node, Sequence[Node]] = {}
+        order = upstream([root], lambda node: () if node in done else node.inputs)
+        for loop in (node for node in order if isinstance(node, Loop) and node not in done):
+            self._firsts.update(zip(loop.states.values(), loop.inputs, strict=False))
+        for node in order:
             if node in done:
                 continue
             new = node.on(done[parent] for parent in node.inputs)
+            record, taken[node] = records.setdefault(node, Record()), node.inputs
             if isinstance(new, Operator):
                 new = self._operator(new, node.inputs, record)
+            elif isinstance(new, Choice):
+                name = self._choice(new, record)
+                taken[node] = [node.inputs[new.names.index(name)]]
+                new = projected(new.alternatives[name], schema_of(new).names)
             elif isinstance(new, Shuffle):
                 new = self._stage(new, owner, record)
             elif isinstance(new, Loop):
                 new = _in_state_order(new)
+                for state in new.states.values():
+                    del self._firsts[state]
             schema_of(new)
             if new not in self._properties:
                 self._properties[new] = self._properties_of(new)
             done[node] = done[new] = new
             require_few_steps(len(self._properties))
-        return done[root], record
+        whole = Record()
+        for node in upstream([root], lambda node: taken.get(node, ())):
+            whole.add(records.get(node, Record()))
+        return done[root], whole
+
+    def _choice(self, choice: Choice, record: Record) -> str:
+        """The name of the alternative to take. All are lowered."""
+        pick = self._picks.get(choice.step)
+        if pick is None or pick[0] not in choice.names:
+            roots = self._in_first_turn(*choice.inputs)
+            offers = dict(zip(choice.names, roots, strict=False))
+            pick = self._statistics.least_load(offers, roots[len(offers) :])
+        name, reason = pick or (choice.names[0], "it comes first, and no load was predicted")
+        root = choice.alternatives[name]
+        stages = (node for node in rounds_after(choice.given, root) if isinstance(node, Shuffle))
+        decision = Decision(
+            name=choice.name,
+            step=choice.step,
+            algorithm=Algorithm(name, Handle(root)),
+            reason=reason,
+            forced=False,
+            others=tuple(each for each in choice.names if each != name),
+            inputs=tuple(node.step for node in choice.given),
+            output=root.step,
+            stages=tuple(stage.step for stage in stages),
+        )
+        record.decide(decision)
+        return name
 
     def _operator(self, node: Operator, logical: Sequence[Node], outer: Record) -> Node:
         """The best algorithm for `node`, whose inputs are the `logical` ones, lowered."""
@@ -120,8 +178,16 @@ class Lowering:
     def _size(self, logical: Mapping[Node, Node], node: Node) -> Size:
         key = fingerprint(logical[node])
         if key not in self._sizes:
-            self._sizes[key] = self._statistics.size(node)
+            (first,) = self._in_first_turn(node)
+            size = self._statistics.size(first)
+            self._sizes[key] = size if first is node else replace(size, most=None)
         return self._sizes[key]
+
+    def _in_first_turn(self, *nodes: Node) -> list[Node]:
+        """Lowered `nodes`, with the first states of the loops around them in place of theirs."""
+        states = self._firsts and [each for each in upstream(nodes) if each in self._firsts]
+        firsts = {s: self._in_first_turn(self._lowered[self._firsts[s]])[0] for s in states}
+        return rewrite(nodes, given=firsts) if firsts else list(nodes)
 
     def _best(
         self, node: Operator, offers: Alternatives, lowered: Callable[[str], Node]
@@ -140,6 +206,8 @@ class Lowering:
             record.dropped.append(stage)
             return stage.data
         record.owners[stage.step] = owner
+        if stage.bound is not None:
+            record.decide(_promise(stage, stage.bound))
         return replace(stage, inputs=(stage.data, *stage.sides, *after), waits=len(after))
 
     def _is_needless(self, stage: Shuffle) -> bool:
@@ -157,7 +225,42 @@ class Lowering:
             return Properties()
         traits = traits_of(node, self._p)
         hashed = frozenset([traits.keys] if traits.hashed else [])
-        return Properties(hashed, traits.ranged, traits.to_one is not None)
+        # Side inputs that differ from server to server could part a key's rows.
+        by_key = isinstance(places_of(node.router), ByKey) and all(map(_is_broadcast, node.sides))
+        together = frozenset([traits.keys] if by_key and not traits.builtin else [])
+        return Properties(hashed, traits.ranged, traits.to_one is not None, together=together)
+
+
+def _is_broadcast(node: Node) -> bool:
+    return isinstance(node, Shuffle) and traits_of(node, 1).to_all
+
+
+def _promise(stage: Shuffle, bound: Callable[[float, int], float]) -> Decision:
+    """A user's stage with a `bound`, to be shown as an operator is."""
+
+    def load(p: int, inputs: Sequence[float], output: float) -> float:
+        try:
+            promised = float(bound(inputs[0], p))
+        except Exception as error:
+            raise MpcflowError(
+                f'stage "{stage.name}": bound({inputs[0]:g}, {p}) must give a number of rows, '
+                f"but failed with {summary(error)}"
+            ) from error
+        if not 0 <= promised < math.inf:
+            raise MpcflowError(f'stage "{stage.name}": bound({inputs[0]:g}, {p}) is {promised}.')
+        return promised
+
+    return Decision(
+        name=stage.name,
+        step=stage.step,
+        algorithm=Algorithm(repr(stage.router), Handle(stage), Bound("f(IN, p)", load)),
+        reason="",
+        forced=True,
+        others=(),
+        inputs=(stage.data.step,),
+        output=stage.data.step,
+        stages=(stage.step,),
+    )
 
 
 def _in_state_order(loop: Loop) -> Loop:

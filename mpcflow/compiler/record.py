@@ -54,6 +54,10 @@ class Record:
         operators = [replace(each, reason=other.picks[each.step][1]) for each in self.operators]
         return replace(self, operators=operators, picks=other.picks)
 
+    def decide(self, decision: Decision) -> None:
+        self.operators.append(decision)
+        self.picks[decision.step] = decision.algorithm.strategy, decision.reason
+
     def add(self, other: Record) -> None:
         self.operators += other.operators
         self.dropped += other.dropped

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from mpcflow.physical.nodes import Node, Shuffle, upstream
 
@@ -13,6 +13,17 @@ def rounds_of(roots: Iterable[Node]) -> dict[Node, int]:
     for node in upstream(roots):
         latest = max((rounds[parent] for parent in node.inputs), default=0)
         rounds[node] = latest + isinstance(node, Shuffle)
+    return rounds
+
+
+def rounds_after(inputs: Collection[Node], root: Node) -> dict[Node, int]:
+    """The same for the nodes that make `root` of `inputs`, as if those were sources."""
+    before = set(upstream(inputs))
+    rounds: dict[Node, int] = {}
+    for node in upstream([root], lambda node: () if node in before else node.inputs):
+        if node not in before:
+            latest = max((rounds.get(parent, 0) for parent in node.inputs), default=0)
+            rounds[node] = latest + isinstance(node, Shuffle)
     return rounds
 
 

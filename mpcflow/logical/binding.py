@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.base.limits import require_few_steps
-from mpcflow.logical.deferred import Deferred
+from mpcflow.logical.deferred import Deferred, RowsOf, unknown_rows
 from mpcflow.logical.invariants import without_constant_states
 from mpcflow.logical.loops import check_turn
 from mpcflow.logical.schemas import schema_of
@@ -21,18 +21,18 @@ from mpcflow.physical.nodes import Final, Loop, Map, Node, Source, derived_step,
 _Task = Generator["_Task", Any, Any]
 
 
-def bind(root: Node, p: int, learned: Mapping[int, pa.Schema]) -> Node:
+def bind(root: Node, p: int, learned: Mapping[int, pa.Schema], rows: RowsOf = unknown_rows) -> Node:
     """The flow as written, for `p` servers. `learned` has the schemas that runs have shown.
 
     A node's number, its `step`, comes from its place in the flow as written. It seeds the node's
     random numbers, so no rewrite changes what they are.
     """
-    return without_constant_states(_Binder(p, learned, None).bound(root, _steps(0, "")))
+    return without_constant_states(_Binder(p, learned, None, rows).bound(root, _steps(0, "")))
 
 
 def bind_algorithm(root: Node, p: int, operator: Node, strategy: str) -> Node:
     """One algorithm of a bound operator. Its nodes have numbers that no other's shift."""
-    return _Binder(p, {}, operator).bound(root, _steps(operator.step, strategy))
+    return _Binder(p, {}, operator, unknown_rows).bound(root, _steps(operator.step, strategy))
 
 
 def sources_of(root: Node, p: int) -> list[Source]:
@@ -46,8 +46,8 @@ def sources_of(root: Node, p: int) -> list[Source]:
     return [node for node in upstream([root], inputs) if isinstance(node, Source)]
 
 
-def _expanded(node: Deferred, p: int) -> Node:
-    return node.expanded(p, *map(schema_of, node.inputs))
+def _expanded(node: Deferred, p: int, rows: RowsOf = unknown_rows) -> Node:
+    return node.expanded(p, *map(schema_of, node.inputs), rows=rows)
 
 
 def _steps(owner: int, strategy: str) -> Iterator[int]:
@@ -55,8 +55,10 @@ def _steps(owner: int, strategy: str) -> Iterator[int]:
 
 
 class _Binder:
-    def __init__(self, p: int, learned: Mapping[int, pa.Schema], operator: Node | None) -> None:
-        self._p, self._learned, self._operator = p, learned, operator
+    def __init__(
+        self, p: int, learned: Mapping[int, pa.Schema], operator: Node | None, rows: RowsOf
+    ) -> None:
+        self._p, self._learned, self._operator, self._rows = p, learned, operator, rows
         self._bound: dict[Node, Node] = {}
 
     def bound(self, root: Node, steps: Iterator[int]) -> Node:
@@ -84,7 +86,7 @@ class _Binder:
         if not inputs:
             new.memo.update(node.memo)
         if isinstance(new, Deferred):
-            new = yield self._node(_expanded(new, self._p), _steps(new.step, ""))
+            new = yield self._node(_expanded(new, self._p, self._rows), _steps(new.step, ""))
         elif isinstance(new, Loop):
             states = {}
             for name, state in new.states.items():

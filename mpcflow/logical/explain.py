@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from mpcflow.base.errors import safe
+from mpcflow.logical.deferred import Choice
 from mpcflow.logical.nodes import Operator
 from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, upstream
 
@@ -34,6 +35,8 @@ def _described(node: Node) -> tuple[str, str]:
         return "map_partitions", node.kernel.name
     if isinstance(node, Shuffle):
         return "shuffle", repr(node.router)
+    if isinstance(node, Choice):
+        return node.name, " or ".join(node.names)
     if isinstance(node, Loop):
         return "iterate", f"for up to {node.max_turns:,} turns"
     if isinstance(node, Final) and isinstance(loop := node.inputs[0], Loop):

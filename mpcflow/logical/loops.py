@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.logical.deferred import Deferred
+from mpcflow.logical.deferred import DeferContext, Deferred, has_columns_of, listed, nullable
 from mpcflow.logical.lowering import Handle, node_of
 from mpcflow.logical.nodes import node
 from mpcflow.physical.nodes import Loop, Node, Slot
@@ -37,7 +37,7 @@ class Iterate(Deferred):
     must_converge: bool
     handle: type[Handle]
 
-    def _build(self, p: int, *inputs: pa.Schema) -> Node:
+    def _build(self, context: DeferContext, *inputs: pa.Schema) -> Node:
         states = dict(zip(self.names, map(_stand_in, self.inputs, inputs), strict=True))
         new = self.turn(self._given(states))
         nodes = [*self.inputs, *self._returned(new)]
@@ -68,13 +68,8 @@ class Iterate(Deferred):
         return [node_of(new[name], f"iterate's step, for {name!r}") for name in self.names]
 
 
-def state_schema(first: pa.Schema) -> pa.Schema:
-    """A later turn may bring nulls where the first state has none."""
-    return pa.schema(field.with_nullable(True) for field in first)
-
-
 def _stand_in(first: Node, schema: pa.Schema) -> Slot:
-    state = Slot(schema=state_schema(schema))
+    state = Slot(schema=nullable(schema))
     state.memo["first"] = first  # whose rows a trial takes for the state's
     return state
 
@@ -83,22 +78,14 @@ def check_turn(loop: Loop, schema_of: Callable[[Node], pa.Schema]) -> None:
     """Refuse a step that changes the state's schema, and an `until` that gives no boolean."""
     for name, state in loop.states.items():
         new = schema_of(loop.new[name])
-        if _types(new) != _types(state.schema):
+        if not has_columns_of(new, state.schema):
             which = "the state" if name == ONLY else f"the state's {name!r}"
             raise MpcflowError(
-                f"iterate: {which} is ({_describe(state.schema)}), but the step returns "
-                f"({_describe(new)}). Return the same columns and types; cast where they differ."
+                f"iterate: {which} is ({listed(state.schema)}), but the step returns "
+                f"({listed(new)}). Return the same columns and types; cast where they differ."
             )
     if loop.done is not None and schema_of(loop.done).types != [pa.bool_()]:
         raise MpcflowError(
-            f"iterate: until returns ({_describe(schema_of(loop.done))}), but must return one "
+            f"iterate: until returns ({listed(schema_of(loop.done))}), but must return one "
             "boolean column."
         )
-
-
-def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
-    return {field.name: field.type for field in schema}
-
-
-def _describe(schema: pa.Schema) -> str:
-    return ", ".join(f"{field.name}: {field.type}" for field in schema)

@@ -8,8 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from mpcflow.compute.tables import conform, empty, project, windows
-from mpcflow.logical.deferred import Deferred
-from mpcflow.logical.loops import state_schema
+from mpcflow.logical.deferred import Choice, Deferred, nullable
 from mpcflow.logical.lowering import Context, lower, node_of
 from mpcflow.logical.nodes import Operator
 from mpcflow.physical.kernel import Part
@@ -23,6 +22,11 @@ TRIAL_ROWS = 1000
 def schema_of(node: Node) -> pa.Schema:
     """The node's schema. Raises if the node, or one before it, does not fit its inputs."""
     return _resolve(node, "schema", _schema_needs, _schema)
+
+
+def trial_of(node: Node) -> pa.Table:
+    """The node's first rows, on one server with nothing routed."""
+    return _resolve(node, "trial", _trial_needs, _trial)
 
 
 def known_without_trial(node: Node) -> bool:
@@ -96,10 +100,12 @@ def _schema(node: Node) -> pa.Schema:
     if isinstance(node, Deferred):
         return schema_of(_on_one_server(node))
     if isinstance(node, Loop):
-        return state_schema(schema_of(node.inputs[0]))
+        return nullable(schema_of(node.inputs[0]))
     if isinstance(node, Final):
-        return state_schema(schema_of(node.first))
+        return nullable(schema_of(node.first))
     inputs = [parent.memo["schema"] for parent in node.inputs]
+    if isinstance(node, Choice):
+        return node.schema(*inputs)
     if isinstance(node, Operator):
         return node.schema(*inputs) or schema_of(_on_one_server(node))
     if isinstance(node, Shuffle):
@@ -112,13 +118,12 @@ def _schema(node: Node) -> pa.Schema:
     if declared is not None:
         return declared
     for parent in node.inputs:
-        _resolve(parent, "trial", _trial_needs, _trial)
+        trial_of(parent)
     node.memo["trial"] = _try_kernel(node)
     return node.memo["trial"].schema
 
 
 def _trial(node: Node) -> pa.Table:
-    """The node's first rows, on one server with nothing routed."""
     schema = schema_of(node)
     if isinstance(node, Source):
         return node.reader.head(TRIAL_ROWS).select(schema.names)

@@ -14,35 +14,39 @@ class Behaviour:
     """The base of all behaviours. The analyzer has a rule for each, in `predict/rules/`."""
 
 
+class NoMoreRows(Behaviour):
+    """Each output row stands for a row of its own of the first input."""
+
+
 @dataclass(frozen=True)
 class Opaque(Behaviour):
     """Nothing is known: the analyzer has to call the kernel to learn what it gives."""
 
 
 @dataclass(frozen=True)
-class RowWise(Behaviour):
+class RowWise(NoMoreRows):
     """Output row i is computed from row i of the only input, and from nothing else."""
 
 
 @dataclass(frozen=True)
-class Filters(Behaviour):
+class Filters(NoMoreRows):
     """Keeps some rows of the only input, each by its own values. Any column passes through."""
 
 
 @dataclass(frozen=True)
-class KeepsRows(Behaviour):
+class KeepsRows(NoMoreRows):
     """Keeps the first input's rows, but reorders them or adds columns that depend on order."""
 
 
 @dataclass(frozen=True)
-class AtMost(Behaviour):
+class AtMost(NoMoreRows):
     """Keeps `rows` rows of the only input, or all of them if there are fewer."""
 
     rows: int
 
 
 @dataclass(frozen=True)
-class Shares(Behaviour):
+class Shares(NoMoreRows):
     """Of a broadcast in this `order`, each server keeps the run that a source would deal it."""
 
     order: Order
@@ -99,4 +103,4 @@ def never_grows(behaviour: Behaviour) -> bool:
         return bool(behaviour.keys) or behaviour.combiner
     if isinstance(behaviour, Pairs):
         return behaviour.how in ("semi", "anti")
-    return isinstance(behaviour, RowWise | Filters | KeepsRows | AtMost | Shares)
+    return isinstance(behaviour, NoMoreRows)

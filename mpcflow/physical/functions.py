@@ -16,6 +16,7 @@ from mpcflow.compute.categories import with_order_of
 from mpcflow.compute.retyping import fit_column
 from mpcflow.compute.tables import concat, empty
 from mpcflow.formats.tables import FORMATS, NotATable, as_schema, from_arrow, to_arrow
+from mpcflow.physical.declarations.values import FalseDeclaration
 from mpcflow.physical.kernel import Kernel, Part
 from mpcflow.physical.server import Server
 
@@ -48,7 +49,7 @@ class Function(Kernel):
         code = getattr(getattr(function, "func", function), "__code__", None)
         self.file = getattr(code, "co_filename", None)
         self._function = function
-        self._format = format
+        self.format = format
         self._same = isinstance(schema, str) and schema == "same"
         self._schema = None if schema is None or self._same else as_schema(schema)
         self._declared = schema is not None
@@ -60,7 +61,7 @@ class Function(Kernel):
         return (
             type(self),
             id(self._function),
-            self._format,
+            self.format,
             self._schema and self._schema.serialize().hex(),
         )
 
@@ -94,7 +95,7 @@ class Function(Kernel):
         except Exception as error:
             if schema is not None and self._declared:
                 return [empty(schema)]  # the run will meet the error, and say where
-            if isinstance(error, NotATable):
+            if isinstance(error, NotATable | FalseDeclaration):
                 raise MpcflowError(f'function "{self.name}": {error}') from None
             raise MpcflowError(
                 f'function "{self.name}" was tried on the first rows, on server 0 of 1, to find '
@@ -105,14 +106,14 @@ class Function(Kernel):
     def _call(
         self, server: Server, tables: list[pa.Table], schema: pa.Schema | None
     ) -> pa.Table | None:
-        arguments = [from_arrow(table, self._format) for table in tables]
+        arguments = [from_arrow(table, self.format) for table in tables]
         options = {"server": server} if self.takes_server else {}
         # A generator's code runs only as its rows are read.
         table = contained(lambda: _as_table(self._function(*arguments, **options), schema))
         if table is None or not table.num_columns:
             return None
         # These formats hand over a category's values, and not their order.
-        return with_order_of(table, tables[0]) if self._format in ("numpy", "rows") else table
+        return with_order_of(table, tables[0]) if self.format in ("numpy", "rows") else table
 
     def _common_schema(self, results: list[pa.Table]) -> pa.Schema:
         if not results:

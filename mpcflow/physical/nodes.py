@@ -69,6 +69,7 @@ class Shuffle(Node):
     control: bool = False
     waits: int = 0
     columns: tuple[str, ...] | None = None
+    bound: Callable[[float, int], float] | None = None  # the load promised for IN rows and p
 
     @property
     def data(self) -> Node:

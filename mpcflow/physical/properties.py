@@ -20,6 +20,7 @@ class Properties:
     gathered: bool = False  # one server holds all rows
     ordered: Order | None = None  # the order of each server's rows
     unique: Keys = frozenset()  # no two rows anywhere agree in one of these
+    together: Keys = frozenset()  # rows that agree in one of these share a server, not by `Hash`
 
     def carried(self, names: Mapping[str, str]) -> Properties:
         """What still holds when only the columns in `names` live on, under the names it gives."""
@@ -29,6 +30,7 @@ class Properties:
             self.gathered,
             _leading(self.ordered, names),
             _renamed(self.unique, names),
+            _renamed(self.together, names),
         )
 
     def grouped(self, keys: tuple[str, ...]) -> Properties:
@@ -37,8 +39,8 @@ class Properties:
         return replace(self, unique=unique)
 
     def holds_together(self, columns: Collection[str]) -> bool:
-        """Whether rows that agree in `columns` lie on one server, by their hash."""
-        return any(set(key) <= set(columns) for key in self.hashed)
+        """Whether rows that agree in `columns` lie on one server."""
+        return any(set(key) <= set(columns) for key in self.hashed | self.together)
 
     def is_unique(self, columns: Collection[str]) -> bool:
         """Whether no two rows agree in `columns`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,7 @@ from mpcflow.base.errors import (
 from mpcflow.compute.hashing import hash_to_servers
 from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order, intervals
+from mpcflow.physical.declarations.places import ByKey, Evenly, Places, by_key, copies, evenly
 from mpcflow.physical.server import Server, once, seed_of
 
 # A server for each row, or (rows, servers) to copy or drop rows.
@@ -52,9 +53,11 @@ class Router(ABC):
     """Decides where a shuffle sends rows. Subclass it and write `route`.
 
     `columns` names the columns that `route` reads; it is given only those. None means all.
+    `places` may declare where rows go, as `by_key(...)`, `evenly()` or `copies(n)`. It is checked.
     """
 
     columns: Sequence[str] | None = None
+    places: Places | None = None
 
     @abstractmethod
     def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
@@ -68,7 +71,7 @@ class Router(ABC):
 
     def _reads(self, schema: pa.Schema) -> Sequence[str]:
         if self.columns is None:
-            return schema.names
+            return self.places.keys if isinstance(self.places, ByKey) else schema.names
         return [self.columns] if isinstance(self.columns, str) else self.columns
 
     def _check(self, where: str, schema: pa.Schema, *others: pa.Schema) -> None:
@@ -81,11 +84,21 @@ class Router(ABC):
 
 
 def traits(router: Router, schema: pa.Schema, p: int) -> Traits:
-    """What may be assumed. A user's `route` is owed nothing, even in a built-in's subclass."""
+    """What may be assumed: of a user's `route`, even in a built-in's subclass, only its places."""
     declares = next(kind for kind in type(router).__mro__ if "_traits" in vars(kind))
     found = router._traits(schema, p)
     is_declared = type(router).route is getattr(declares, "route", None)
-    return found if is_declared else Traits(uses_up=found.uses_up)
+    found = found if is_declared else Traits(uses_up=found.uses_up)
+    places = places_of(router)
+    if places is None or found.builtin:
+        return found
+    keyed, even = isinstance(places, ByKey), isinstance(places, Evenly)
+    return replace(found, by_value=keyed, keys=places.keys, even=even, copies=places.copies)
+
+
+def places_of(router: Router) -> Places | None:
+    """What the router declares. An older subclass may use the name for something of its own."""
+    return router.places if isinstance(router.places, Places) else None
 
 
 def reads(router: Router, schema: pa.Schema) -> list[str]:
@@ -97,6 +110,18 @@ def check_inputs(router: Router, where: str, schema: pa.Schema, *others: pa.Sche
     """Refuse inputs that the router cannot route."""
     require_columns(schema, router._reads(schema), where)
     router._check(where, schema, *others)
+    if isinstance(router.places, str) or any(router.places is f for f in (by_key, evenly, copies)):
+        raise MpcflowError(
+            f"{where}: {router!r} has places = {router.places!r}. "
+            'Use mf.by_key("k"), mf.evenly() or mf.copies(n).'
+        )
+    if isinstance(places := router.places, ByKey):
+        require_keys(schema, places.keys, f"{where}: places = {places!r}")
+        if set(reads(router, schema)) != set(places.keys):
+            raise MpcflowError(
+                f"{where}: {router!r} declares places = {places!r}, but its columns are "
+                f"{reads(router, schema)}. A router by key reads its keys and nothing else."
+            )
 
 
 def check_servers(router: Router, where: str, p: int) -> None:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.user_code import contained
-from mpcflow.physical.routers import Router, reads
+from mpcflow.physical.declarations.values import FalseDeclaration
+from mpcflow.physical.nodes import Shuffle
+from mpcflow.physical.routers import Router, places_of, reads
 from mpcflow.physical.server import Server
 
 
@@ -18,9 +22,40 @@ def route(
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """Which rows go to which servers. The rows are None if each goes to exactly one."""
     part = table.select(reads(router, table.schema))
+    rows, servers = _answer(router, part, server, sides)
+    if (places := places_of(router)) is None:
+        return rows, servers
+
+    def again(keys: pa.Table) -> np.ndarray:
+        answer = _answer(router, keys, replace(server, index=0), sides)
+        return places.by_row(keys.num_rows, *answer)[:, 0]
+
+    with _naming(repr(router)):
+        places.check_routes(part, places.by_row(part.num_rows, rows, servers), again)
+    return rows, servers
+
+
+def check_inboxes(stage: Shuffle, rows: np.ndarray) -> None:
+    """Refuse a stage whose servers received so many `rows`, if its router declares otherwise."""
+    if (places := places_of(stage.router)) is not None:
+        with _naming(f'stage "{stage.name}": {stage.router!r}'):
+            places.check_inboxes(rows)
+
+
+@contextmanager
+def _naming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except FalseDeclaration as error:
+        raise MpcflowError(f"{culprit}: {error}") from None
+
+
+def _answer(
+    router: Router, part: pa.Table, server: Server, sides: Sequence[pa.Table]
+) -> tuple[np.ndarray | None, np.ndarray]:
     answer = contained(lambda: router.route(part, server, *sides))
     if isinstance(answer, tuple) and len(answer) == 2 and np.ndim(answer[0]):
-        rows = _numbers(answer[0], "row", table.num_rows, router)
+        rows = _numbers(answer[0], "row", part.num_rows, router)
         servers = _numbers(answer[1], "server", server.count, router)
         if len(rows) != len(servers):
             raise MpcflowError(
@@ -29,9 +64,9 @@ def route(
             )
         return rows, servers.astype(np.int32, copy=False)
     servers = _numbers(answer, "server", server.count, router)
-    if len(servers) != table.num_rows:
+    if len(servers) != part.num_rows:
         raise MpcflowError(
-            f"{router!r} returned {len(servers)} servers for {table.num_rows} rows. Return one "
+            f"{router!r} returned {len(servers)} servers for {part.num_rows} rows. Return one "
             "for each row, or (rows, servers) to copy or drop rows."
         )
     return None, servers.astype(np.int32, copy=False)

@@ -37,6 +37,11 @@ class Server:
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
 
 
+def has_drawn(server: Server) -> bool:
+    """Whether the code that was given `server` has asked for its random numbers."""
+    return "rng" in vars(server)
+
+
 def seed_of(server: Server) -> int:
     """The plan's seed: the same for every step and server."""
     return server._seed

@@ -19,6 +19,8 @@ from mpcflow.logical.loops import ONLY, Iterate
 from mpcflow.logical.lowering import Handle
 from mpcflow.logical.schemas import known_without_trial, schema_of
 from mpcflow.logical.verbs.building import Columns, H, derive
+from mpcflow.physical.declarations.function import Declared
+from mpcflow.physical.declarations.rows import Rows
 from mpcflow.physical.functions import Function
 from mpcflow.physical.kernel import Kernel
 from mpcflow.physical.nodes import Final, Map, Node, Shuffle
@@ -53,6 +55,9 @@ class Primitives(Handle):
         format: str = "arrow",
         schema: pa.Schema | Mapping[str, Any] | str | None = None,
         name: str | None = None,
+        reads: Columns | None = None,
+        keeps: Columns | None = None,
+        rows: Rows | str | None = None,
     ) -> Self:
         """Call `fn(part, *other_parts)` on every server, empty ones too. No row moves.
 
@@ -60,8 +65,17 @@ class Primitives(Handle):
         or None. If it has a parameter named `server`, that gets a `Server`. `schema` is an Arrow
         schema, a dict or "same"; without it, `fn` is tried on the sources' first rows. `fn`
         must be deterministic and free of side effects: it may be called again.
+
+        The rest are declarations, which the planner uses and the run checks. `fn` gets only the
+        columns that it `reads` and those that it `keeps`, which it copies unchanged. `rows` is
+        "same", "subset", "each", `per_group(...)`, `pairs(on=...)` or `at_most(n)`.
         """
-        kernel = fn if isinstance(fn, Kernel) else Function(fn, format, schema, name)
+        if isinstance(fn, Kernel):
+            kernel = fn
+        elif reads is None and keeps is None and rows is None:
+            kernel = Function(fn, format, schema, name)
+        else:
+            kernel = Declared(fn, format, schema, name, reads=reads, keeps=keeps, rows=rows)
         return derive(Map, "map_partitions", self, *others, kernel=kernel)
 
     def shuffle(
@@ -71,12 +85,18 @@ class Primitives(Handle):
         name: str | None = None,
         control: bool = False,
         after: Primitives | None = None,
+        bound: Callable[[float, int], float] | None = None,
     ) -> Self:
         """Send rows between servers: one stage. `by` is a router, or the columns to hash.
 
         The router sees this server's part of each of `others`. A `control` stage carries
-        statistics. The stage follows the last round of `after`.
+        statistics. The stage follows the last round of `after`. `bound(IN, p)` is the load in
+        rows that theory promises for this flow's IN rows: plans show how the stage compares.
         """
+        if bound is not None and not callable(bound):
+            raise MpcflowError(
+                f"shuffle: bound must be a function such as lambda IN, p: IN / p, not {bound!r}."
+            )
         if isinstance(by, Router):
             router = by
         else:
@@ -88,7 +108,7 @@ class Primitives(Handle):
         waits = [] if after is None else [after]
         name = "shuffle" if name is None else str(name)
         stage = {"router": router, "name": name, "control": bool(control), "waits": len(waits)}
-        return derive(Shuffle, "shuffle", self, *others, *waits, **stage)
+        return derive(Shuffle, "shuffle", self, *others, *waits, bound=bound, **stage)
 
     def iterate(
         self,
