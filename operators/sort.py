@@ -2,37 +2,34 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.ordering.order import Order, search, sort_indices, sorted_rows
-from mpcflow.compute.tables import empty, fresh_name, project, take
+from mpcflow.compute.ordering.order import Order, sort_indices, sorted_rows
+from mpcflow.compute.tables import take
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context, Size
 from mpcflow.logical.verbs.relation import Relation, lowers
-from mpcflow.operators.summaries import summary
+from mpcflow.operators.control.splitters import SplitRange, splitters
+from mpcflow.operators.control.spreading import total_size
 from mpcflow.physical.behaviour import Behaviour, KeepsRows, Shares
-from mpcflow.physical.kernel import Kernel, Local, Needs, Part
+from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.reader import run_starts
-from mpcflow.physical.routers import Broadcast, Gather, Router, Routes, Traits
+from mpcflow.physical.routers import Broadcast
 from mpcflow.physical.server import Server, once
 
 _BOUND = Bound("IN/p", lambda p, inputs, output: inputs[0] / p)
 _ALL_ROWS = Bound("IN", lambda p, inputs, output: inputs[0])
 _FEW_ROWS, _MOST_COPIED = 256, 1 << 14
 _ALL_SAMPLED = 16  # a server with up to so many rows sends them all as samples
-_ROW_BITS = 40  # a position is a server's number, then this many bits for the row's
 
 
 @lowers(nodes.Sort)
 def _sort(node: nodes.Sort, context: Context, flow: Relation) -> Algorithm:
-    """A stable sort. Two control rounds, then one data round with L = (1 + ε)·IN/p.
+    """A stable sort. Control rounds find splitters, then one data round has L = (1 + ε)·IN/p.
 
     A row's position breaks ties between keys, so even equal keys are split evenly. A few rows
     take one round, L = IN: every server sorts them all, and keeps its share.
@@ -63,93 +60,21 @@ def into_ranges(flow: Relation, order: Order, name: str, p: int, *sizes: Size) -
     A server gets its rows in input order, and ties are split in that order. `sizes` are those of
     the operator's inputs that `flow` is made of: they shape the control stages.
     """
-    keys = project(flow.schema, order.columns)
-    position = pa.field(fresh_name("position", keys), pa.int64())
-    weight = pa.field(fresh_name("weight", keys), pa.float64())
-    splitter = keys.append(position)
-    sample = splitter.append(weight)
-
-    summarise = partial(_quantiles, order, sample)
-    take_samples = summary(f"{name}.sample", summarise, sample, order.columns)
-    pick = Local(f"{name}.pick", partial(_splitters, order.then(position.name)), splitter)
-
-    samples = flow.map_partitions(take_samples)
-    samples = samples.shuffle(Gather(), name=f"{name}.samples", control=True)
-    splitters = samples.map_partitions(pick)
-    splitters = splitters.shuffle(Broadcast(), name=f"{name}.splitters", control=True)
-    return flow.shuffle(SplitRange(order, position.name), splitters, name=name)
+    return into_shared_ranges({name: flow}, order, name, p, *sizes)[0]
 
 
-def _quantiles(
-    order: Order, schema: pa.Schema, server: Server, part: pa.Table, rows: int
-) -> pa.Table:
-    """Evenly spaced keys of a part, with their positions and the rows that each stands for."""
-    if not part.num_rows or server.count == 1:
-        return empty(schema)
-    to_sort, to_send = _sample_sizes(rows, server.count)
-    keys = part.select(order.columns)
-    drawn = _spaced(part.num_rows, to_sort, server.rng.random(min(to_sort, part.num_rows)))
-    ranked = drawn[sort_indices(take(keys, drawn), order)]
-    # The random offset makes the servers' rounding errors cancel instead of add up.
-    chosen = ranked[_spaced(len(ranked), to_send, server.rng.random())]
-    weights = np.full(len(chosen), rows / len(chosen))
-    columns = [*take(keys, chosen).columns, _positions(server, chosen), weights]
-    return pa.Table.from_arrays(columns, schema=schema)
+def into_shared_ranges(
+    flows: Mapping[str, Relation], order: Order, name: str, p: int, *sizes: Size
+) -> list[Relation]:
+    """`into_ranges` for several flows, by the names of their stages, with one set of ranges.
 
-
-def _sample_sizes(rows: int, p: int) -> tuple[int, int]:
-    """How many keys a server sorts, and how many of them it sends, for an error near 3% of IN/p.
-
-    Even parts need 16·√p quantiles each, and a part that holds most of the input needs 12·p. A
-    server cannot tell which it has, so a large part sends more; never over 4·√rows, which keeps
-    all the samples within 4·√(IN·p).
+    They have the columns of `order` in the same types. Ties between flows are in no order.
     """
-    root = math.sqrt(rows)
-    to_sort = min(2048 * p, max(1 << 14, rows * p // 400))
-    return to_sort, math.ceil(min(max(16 * math.sqrt(p), p * root / 64), 12 * p, 4 * root))
-
-
-def _spaced(size: int, count: int, offsets: float | np.ndarray) -> np.ndarray:
-    """One index from each of `count` equal stretches of `size`, at `offsets` in [0, 1)."""
-    if count >= size:
-        return np.arange(size)
-    return np.minimum(((np.arange(count) + offsets) * (size / count)).astype(np.int64), size - 1)
-
-
-def _positions(server: Server, rows: np.ndarray) -> np.ndarray:
-    return rows + (server.index << _ROW_BITS)
-
-
-def _splitters(order: Order, server: Server, samples: pa.Table) -> pa.Table:
-    """The p - 1 samples that cut the total weight into equal parts, in order."""
-    keys = samples.select(order.columns)
-    if not samples.num_rows:
-        return keys
-    ranked = sort_indices(keys, order)
-    weights = samples.columns[-1].to_numpy()[ranked]
-    running = np.cumsum(weights)
-    cuts = np.arange(1, server.count) * (running[-1] / server.count)
-    nearest = np.searchsorted(running - weights / 2, cuts)
-    return take(keys, ranked.take(nearest, mode="clip"))
-
-
-class SplitRange(Router):
-    """Sends a row to the interval of its (key, position) among the side input's splitters."""
-
-    def __init__(self, order: Order, position: str) -> None:
-        self.columns = order.columns
-        self._order = order.then(position)
-
-    def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
-        positions = _positions(server, np.arange(part.num_rows))
-        keys = part.append_column(self._order.columns[-1], pa.array(positions))
-        return search(keys, others[0], self._order)
-
-    def __repr__(self) -> str:
-        return f"Range({', '.join(self._order.columns[:-1])})"
-
-    def _traits(self, schema: pa.Schema, p: int) -> Traits:
-        return Traits(builtin=True, even=True, copies=1, ranged=self._order)
+    cuts = splitters(list(flows.values()), order, name, p, total_size(sizes))
+    return [
+        flow.shuffle(SplitRange(order, flow.schema), cuts, name=stage)
+        for stage, flow in flows.items()
+    ]
 
 
 class LocalSort(Kernel):

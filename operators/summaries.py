@@ -13,19 +13,24 @@ from mpcflow.physical.kernel import Kernel, Local
 from mpcflow.physical.routers import Broadcast
 from mpcflow.physical.server import Server
 
-Summarise = Callable[[Server, pa.Table, int], pa.Table]
+Summarise = Callable[..., pa.Table]
 
 _COUNTS = pa.schema({"rows": pa.int64()})
 
 
-def summary(name: str, summarise: Summarise, schema: pa.Schema, reads: Collection[str]) -> Kernel:
-    """The kernel of `summarise(server, sample, rows)`, which the analyzer may give a sample."""
+def summary(
+    name: str, summarise: Summarise, schema: pa.Schema, reads: Collection[str], *sides: Relation
+) -> Kernel:
+    """The kernel of `summarise(server, sample, rows, *sides)`, which may be given a sample."""
     whole = partial(_of_whole_part, summarise)
-    return Local(name, whole, schema, behaviour=Summarises(summarise), needs=[reads])
+    needs = [reads, *(side.schema.names for side in sides)]
+    return Local(name, whole, schema, behaviour=Summarises(summarise), needs=needs)
 
 
-def _of_whole_part(summarise: Summarise, server: Server, part: pa.Table) -> pa.Table:
-    return summarise(server, part, part.num_rows)
+def _of_whole_part(
+    summarise: Summarise, server: Server, part: pa.Table, *sides: pa.Table
+) -> pa.Table:
+    return summarise(server, part, part.num_rows, *sides)
 
 
 def row_counts(flow: Relation, name: str) -> Relation:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
+import pyarrow as pa
 
 from mpcflow.compute.jit.decorator import compiled_loops, use_compiled
 
@@ -19,6 +20,12 @@ def spread(begins: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndar
     owners = np.repeat(np.arange(len(lengths)), lengths)
     shifts = begins - (np.cumsum(lengths, dtype=np.int64) - lengths)
     return owners, shifts[owners] + np.arange(len(owners))
+
+
+def lists_of(items: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    """Lists of int32 with these `lengths`, which take the `items` in turn."""
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, items.astype(np.int32))
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:

@@ -27,13 +27,18 @@ def check_arguments(left_on: object, right_on: object, within: Any) -> None:
     for option, name in (("left_on", left_on), ("right_on", right_on)):
         if not isinstance(name, str):
             raise MpcflowError(f"band_join: {option} must be one column's name, not {name!r}.")
+    check_distance(within)
+
+
+def check_distance(within: Any, where: str = "band_join", option: str = "within") -> None:
+    """Refuse what is no distance. `where` names the step in an error, and `option` the argument."""
     is_number = isinstance(within, numbers.Real | Decimal) and not isinstance(
         within, bool | np.timedelta64
     )
     known = isinstance(within, timedelta) or (is_number and math.isfinite(within))
     if not known or _amount(within) < 0:
         raise MpcflowError(
-            f"band_join: within is {within!r}. Give a finite number or a datetime.timedelta, "
+            f"{where}: {option} is {within!r}. Give a finite number or a datetime.timedelta, "
             "of at least zero."
         )
 
@@ -56,12 +61,20 @@ class Band:
     within: float
 
     @classmethod
-    def of(cls, on: tuple[str, str], within: Any, left: pa.Schema, right: pa.Schema) -> Band:
+    def of(
+        cls,
+        on: tuple[str, str],
+        within: Any,
+        left: pa.Schema,
+        right: pa.Schema,
+        where: str = "band_join",
+        option: str = "within",
+    ) -> Band:
         """The band for these schemas, or an error if they do not fit."""
-        require_columns(left, on[:1], "band_join, left side")
-        require_columns(right, on[1:], "band_join, right side")
+        require_columns(left, on[:1], f"{where}, left side")
+        require_columns(right, on[1:], f"{where}, right side")
         a, b = left.field(on[0]).type, right.field(on[1]).type
-        keys = f"band_join: left column {on[0]!r} is {a} and right column {on[1]!r} is {b}"
+        keys = f"{where}: left column {on[0]!r} is {a} and right column {on[1]!r} is {b}"
         kind = common_type(a, b)
         if kind is not None and pa.types.is_null(kind):
             return cls(on, pa.int64(), 0)
@@ -73,7 +86,7 @@ class Band:
             amount *= _DAY
         elif pa.types.is_temporal(kind) != isinstance(within, timedelta):
             wanted = "a datetime.timedelta" if pa.types.is_temporal(kind) else "a number"
-            raise MpcflowError(f"{keys}, so within must be {wanted}, not {within!r}.")
+            raise MpcflowError(f"{keys}, so {option} must be {wanted}, not {within!r}.")
         if pa.types.is_floating(kind):
             return cls(on, kind, float(within))
         return cls(on, kind, min(math.floor(amount / unit), 2**64 - 1))

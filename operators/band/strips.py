@@ -103,7 +103,6 @@ def strips_kernel(band: Band) -> Kernel:
 
 
 def _strips(within: float, server: Server, samples: pa.Table) -> pa.Table:
-    """The strips with the least load that need no more than p servers, by bisection."""
     sides, positions, weights = (column.to_numpy() for column in samples.columns)
     if not weights.any():
         return empty(_STRIPS)
@@ -111,9 +110,21 @@ def _strips(within: float, server: Server, samples: pa.Table) -> pa.Table:
     sides, positions, weights = sides[order], positions[order], weights[order].astype(float)
     p, edges = server.count, _edges(positions, weights, within, server.count)
     totals = _running_totals(edges, sides, positions, weights, within)
-    size, output = weights.sum(), totals[-1, -1]
+    return _as_table(edges, best_strips(totals, weights.sum(), p))
+
+
+def _as_table(edges: np.ndarray, strips: np.ndarray) -> pa.Table:
+    return pa.table([edges[strips[:, 0]], *strips[:, 1:].T.copy()], schema=_STRIPS)
+
+
+def best_strips(totals: np.ndarray, size: float, p: int) -> np.ndarray:
+    """(first edge, height, width) of the strips with the least load on p servers, by bisection.
+
+    `totals` are as `_running_totals` gives them, for two sides of `size` rows in all.
+    """
+    output, edges = totals[-1, -1], totals.shape[1] - 1
     shares = np.array([size / p + math.sqrt(output / p), (size + output) / p])
-    spans = np.union1d(np.arange(1, 32), np.geomspace(1, len(edges), 64).round()).astype(np.int64)
+    spans = np.union1d(np.arange(1, 32), np.geomspace(1, edges, 64).round()).astype(np.int64)
 
     low, high = 0.5, 2.0 * p
     best = _cover(totals, spans, *high * shares)
@@ -124,7 +135,7 @@ def _strips(within: float, server: Server, samples: pa.Table) -> pa.Table:
             high, best = middle, cover
         else:
             low = middle
-    return pa.table([edges[best[:, 0]], best[:, 1].copy(), best[:, 2].copy()], schema=_STRIPS)
+    return best
 
 
 def _edges(positions: np.ndarray, weights: np.ndarray, within: float, p: int) -> np.ndarray:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import heapq
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
+from mpcflow.operators.control.heavy import Census, Totals, heaviest
 
 # A key is heavy from this part of a server's share on: hashing spreads lighter ones well enough.
 _HEAVY = 1 / 20
@@ -19,19 +19,8 @@ _MILD = 1 / 3
 _LEAST_SEEN = 4
 # The sizes of a cell that are tried, in shares. Small cells pack evenly, large ones copy less.
 _CELL_SIZES = (0.125, 0.25, 0.5, 0.7, 0.85, 1.0, 1.15, 1.3, 1.5)
-
-
-@dataclass(frozen=True)
-class Census:
-    """What the samples say. Arrays are by key, then side.
-
-    `seen` sampled rows stand for `rows`; `unit` rows of a side may well have gone unseen.
-    """
-
-    seen: np.ndarray
-    rows: np.ndarray
-    unit: np.ndarray
-    total: float
+# Where keys are counted on all servers, the layout has at most this many times IN/p of them.
+_MOST_KEYS = 3
 
 
 def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int]:
@@ -43,31 +32,51 @@ def best_grid(left: float | None, right: float | None, p: int) -> tuple[int, int
     return height, p // height
 
 
-def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The heavy keys, the shape of each one's grid, and the servers of all cells in turn."""
-    rows, pairing = census.rows, not terms.filters
-    # Not `@`: BLAS would start threads that spin while the workers need the cores.
-    output = float(np.sum(rows[:, LEFT] * rows[:, RIGHT])) * pairing
-    shares = np.array([census.total / p + math.sqrt(output / p), (census.total + output) / p])
+def pick_heavy(terms: Terms, census: Census, totals: Totals, p: int) -> Census:
+    """One server's part of the keys to lay out, with the senders that their grids may need."""
+    weights = _weights(census, totals, terms, p)
+    heavy = heaviest(weights, _HEAVY, _MOST_KEYS * max(4, totals.rows.sum() / p**2))
+    return census.take(heavy, np.minimum(2 * weights[heavy] / min(_CELL_SIZES) + 2, p))
 
-    keys = np.flatnonzero(census.seen[:, LEFT] + census.seen[:, RIGHT] >= _LEAST_SEEN)
-    rows, seen = rows[keys], census.seen[keys]
-    pairs = rows.prod(axis=1) * pairing
-    # A key that is heavy on one side may have rows on the other that the sample missed.
-    generous = rows + census.unit / np.sqrt(seen + 1)
-    weight = np.maximum(rows.sum(axis=1) * p / census.total, pairing * generous.prod(1) / shares[1])
-    heavy = np.flatnonzero(weight > _HEAVY)
-    heavy = heavy[np.argsort(-weight[heavy], kind="stable")]
-    if len(heavy) ** 2 <= p and weight[heavy].max(initial=0) <= _MILD:
-        return heavy[:0], np.zeros((0, 2), np.int64), heavy[:0]
-    light = np.array([census.total - rows[heavy].sum(), output - pairs[heavy].sum()]) / p
 
-    rows, generous, most = rows[heavy], generous[heavy], np.clip(seen[heavy], 1, p)
+def _shares(totals: Totals, terms: Terms, p: int) -> np.ndarray:
+    """What a server should receive, and how many rows of the result it should make."""
+    size, output = totals.rows.sum(), totals.pairs * (not terms.filters)
+    return np.array([size / p + math.sqrt(output / p), (size + output) / p])
+
+
+def _generous(census: Census, totals: Totals) -> np.ndarray:
+    """A key that is heavy on one side may have rows on the other that the sample missed."""
+    return census.rows + totals.unit / np.sqrt(census.seen + 1)
+
+
+def _weights(census: Census, totals: Totals, terms: Terms, p: int) -> np.ndarray:
+    """Each key's rows or pairs in shares, whichever is more; 0 if it was seen only by chance."""
+    rows = (census.rows[:, LEFT] + census.rows[:, RIGHT]) * p / max(1, totals.rows.sum())
+    generous = _generous(census, totals)
+    pairs = generous[:, LEFT] * generous[:, RIGHT] * (not terms.filters)
+    weights = np.maximum(rows, pairs / max(_shares(totals, terms, p)[1], 1 / p))
+    return weights * (census.seen[:, LEFT] + census.seen[:, RIGHT] >= _LEAST_SEEN)
+
+
+def lay_out(
+    census: Census, totals: Totals, terms: Terms, p: int
+) -> tuple[Census, np.ndarray, np.ndarray] | None:
+    """The heavy keys if any, the shape of each one's grid, and the servers of all cells in turn."""
+    weights = _weights(census, totals, terms, p)
+    keys = heaviest(weights, _HEAVY)
+    if len(keys) ** 2 <= p and weights[keys].max(initial=0) <= _MILD:
+        return None
+    heavy, pairing, shares = census.take(keys), not terms.filters, _shares(totals, terms, p)
+    rows, generous, most = heavy.rows.copy(), _generous(heavy, totals), np.clip(heavy.listed, 1, p)
+    pairs = (totals.pairs - rows.prod(axis=1).sum()) * pairing
+    light = np.array([totals.rows.sum() - rows.sum(), pairs]) / p
+
     # Rows that must meet all of their key are not split: see `SkewGrids` for semi and anti.
     most[:, [terms.unique[LEFT], terms.unique[RIGHT] or terms.filters]] = 1
     if terms.filters:
         rows[:, RIGHT] = generous[:, RIGHT] = np.minimum(rows[:, RIGHT], p)
-    best = (math.inf, heavy, heavy)
+    best = (math.inf, keys, keys)
     for size in _CELL_SIZES:
         shapes = _shapes(generous, most, size * shares, pairing, p)
         costs = _cell_loads(rows, shapes, pairing) / shares
@@ -77,7 +86,7 @@ def lay_out(census: Census, terms: Terms, p: int) -> tuple[np.ndarray, np.ndarra
         worst = [np.bincount(servers, each[:, i]).max() + light[i] / shares[i] for i in (0, 1)]
         if max(worst) < 0.97 * best[0]:  # smaller cells bear errors of the sample better
             best = (max(worst), shapes, servers)
-    return keys[heavy], best[1], best[2]
+    return heavy, best[1], best[2]
 
 
 def _cell_loads(rows: np.ndarray, shapes: np.ndarray, pairing: bool) -> np.ndarray:

@@ -17,23 +17,30 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.grouping.keys import factorize, null_keys
+from mpcflow.compute.grouping.keys import null_keys
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.tables import empty, take
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
-from mpcflow.operators.join.grids import Census, lay_out
+from mpcflow.logical.lowering import Size
+from mpcflow.logical.verbs.relation import Relation
+from mpcflow.operators.control.heavy import SAMPLED, Census, Totals, candidates, count
+from mpcflow.operators.control.spreading import is_worth_spreading
+from mpcflow.operators.join.grids import lay_out, pick_heavy
 from mpcflow.operators.summaries import summary
+from mpcflow.operators.vectorised import lists_of, spread
 from mpcflow.physical.kernel import Kernel, Local
+from mpcflow.physical.routers import Broadcast, Gather
 from mpcflow.physical.server import Server
 
 # A server with n rows samples this many times √n: enough to see a key that is heavy only in the
 # output, and fewer in all than a server's share of the data once IN is over 18·p³.
 _SAMPLE_FACTOR = 3
-# A sampled row stands for `weight` rows. Its key is `usable` if it can match.
-_ABOUT = pa.schema(
-    {"side": pa.int8(), "sender": pa.int32(), "weight": pa.float32(), "usable": pa.bool_()}
-)
 _GRIDS = pa.schema(dict.fromkeys(("left", "right", "servers"), pa.list_(pa.int32())))
+
+
+def sample_size(rows: float) -> float:
+    """How many rows a part of so many `rows` sends."""
+    return min(rows, math.ceil(_SAMPLE_FACTOR * math.sqrt(rows)))
 
 
 def sample_rows(server: Server, held: int, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -41,7 +48,7 @@ def sample_rows(server: Server, held: int, rows: int) -> tuple[np.ndarray, np.nd
 
     One is drawn from each of equal runs. If too few are held, rows of no weight fill up.
     """
-    size = min(rows, math.ceil(_SAMPLE_FACTOR * math.sqrt(rows)))
+    size = int(sample_size(rows))
     drawn = min(size, held)
     picked, weights = np.zeros(size, np.int64), np.zeros(size, np.float32)
     if drawn == held:
@@ -53,9 +60,30 @@ def sample_rows(server: Server, held: int, rows: int) -> tuple[np.ndarray, np.nd
     return picked, weights
 
 
-def key_sampler(terms: Terms, side: int, keys: pa.Schema) -> Kernel:
+def skew_layout(left: Relation, right: Relation, terms: Terms, p: int, *sizes: Size) -> Relation:
+    """The layout, on every server.
+
+    Two control rounds with L = O(√(IN·p)), or four with L = O(p + √(IN/p)) where that is much less.
+    """
+    keys = terms.key_schema(left.schema, right.schema)
+    schema = pa.schema([*keys, *_GRIDS])
+    samples = left.map_partitions(_key_sampler(terms, LEFT, keys))
+    samples = samples.union(right.map_partitions(_key_sampler(terms, RIGHT, keys)))
+    # A semi or anti join sends few right rows of a heavy key.
+    if is_worth_spreading(p, sizes, sample_size, 0.5 if terms.filters else 1):
+        picked, sums = candidates(samples, partial(pick_heavy, terms), "join")
+        kernel = Local("layout", partial(_layout_of_candidates, terms, schema), schema)
+        layout = picked.map_partitions(kernel, sums)
+    else:
+        samples = samples.shuffle(Gather(), name="join.sample", control=True)
+        kernel = Local("layout", partial(_layout_of_samples, terms, schema), schema)
+        layout = samples.map_partitions(kernel)
+    return layout.shuffle(Broadcast(), name="join.layout", control=True)
+
+
+def _key_sampler(terms: Terms, side: int, keys: pa.Schema) -> Kernel:
     """Samples the keys of one side, in the types of `keys`."""
-    schema = pa.schema([*keys, *_ABOUT])
+    schema = pa.schema([*keys, *SAMPLED])
     return summary("sample", partial(_sample, terms, side, schema), schema, terms.on[side])
 
 
@@ -76,46 +104,32 @@ def _sample(
     return pa.Table.from_arrays([*keys, sides, senders, weights, usable], schema=schema)
 
 
-def layout_kernel(terms: Terms, keys: pa.Schema) -> Kernel:
-    """Turns the gathered samples into the layout."""
-    schema = pa.schema([*keys, *_GRIDS])
-    return Local("layout", partial(_layout, terms, schema), schema)
-
-
-def _layout(terms: Terms, schema: pa.Schema, server: Server, samples: pa.Table) -> pa.Table:
+def _layout_of_samples(
+    terms: Terms, schema: pa.Schema, server: Server, samples: pa.Table
+) -> pa.Table:
     if not samples.num_rows or server.count == 1:
         return empty(schema)
-    keys = samples.drop_columns(_ABOUT.names)
-    sides, senders, weights, usable = (samples[name].to_numpy() for name in _ABOUT.names)
-    weights = weights.astype(float)
-    codes, first = factorize(keys)
-    lines = 2 * codes.astype(np.int64) + sides  # one for each key and side
-    seen = np.bincount(lines[usable], minlength=2 * len(first))
-    rows = np.bincount(lines[usable], weights[usable], minlength=2 * len(first)).astype(float)
-    totals = np.bincount(sides, weights, minlength=2)
-    # The weight of the sample that a row would most likely have been counted by.
-    unit = np.bincount(sides, weights * (weights - 1.0), minlength=2) / np.maximum(totals, 1)
-    census = Census(seen.reshape(-1, 2), rows.reshape(-1, 2), unit, float(totals.sum()))
-    heavy, shapes, servers = lay_out(census, terms, server.count)
-    if not len(heavy):
+    return _layout(terms, schema, server.count, *count(samples))
+
+
+def _layout_of_candidates(
+    terms: Terms, schema: pa.Schema, server: Server, picked: pa.Table, sums: pa.Table
+) -> pa.Table:
+    if not picked.num_rows:
         return empty(schema)
+    return _layout(terms, schema, server.count, Census.of(picked), sums)
 
-    is_heavy = np.zeros(len(first), bool)
-    is_heavy[heavy] = True
-    laid_out = np.flatnonzero(usable & is_heavy[codes])
-    by_line = senders[laid_out[np.argsort(lines[laid_out], kind="stable")]]
-    seen = seen * is_heavy.repeat(2)
-    starts = np.cumsum(seen) - seen
-    columns = take(keys, first[heavy]).columns
+
+def _layout(terms: Terms, schema: pa.Schema, p: int, census: Census, sums: pa.Table) -> pa.Table:
+    grids = lay_out(census, Totals.of(sums), terms, p)
+    if grids is None:
+        return empty(schema)
+    heavy, shapes, servers = grids
+    starts = np.cumsum(heavy.listed).reshape(-1, 2) - heavy.listed
+    columns = heavy.keys.columns
     for side in (LEFT, RIGHT):
-        lengths = shapes[:, side]
-        places = np.repeat(starts[2 * heavy + side] - np.cumsum(lengths) + lengths, lengths)
+        places = spread(starts[:, side], shapes[:, side])[1]
         # A side that was not seen is not split, so any server will do for it.
-        columns.append(_lists(by_line.take(places + np.arange(len(places)), mode="clip"), lengths))
-    columns.append(_lists(servers, shapes.prod(axis=1)))
+        columns.append(lists_of(heavy.senders.take(places, mode="clip"), shapes[:, side]))
+    columns.append(lists_of(servers, shapes.prod(axis=1)))
     return pa.Table.from_arrays(columns, schema=schema)
-
-
-def _lists(items: np.ndarray, lengths: np.ndarray) -> pa.Array:
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, items.astype(np.int32))

@@ -1,0 +1,1 @@
+"""Control stages that operators share: splitters and heavy keys, from samples."""
