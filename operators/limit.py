@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
@@ -11,8 +12,9 @@ import pyarrow as pa
 from mpcflow.compute.ordering.order import Order, search, sort_indices
 from mpcflow.compute.tables import BATCH_ROWS, concat, take, windows
 from mpcflow.logical import nodes
-from mpcflow.logical.lowering import Algorithm, Bound, Context
+from mpcflow.logical.lowering import Algorithm, Bound, Context, Size
 from mpcflow.logical.verbs.relation import Relation, lowers
+from mpcflow.operators.control.spreading import is_worth_spreading
 from mpcflow.operators.sort import sample_sort
 from mpcflow.operators.summaries import row_counts
 from mpcflow.physical.behaviour import AtMost, Behaviour
@@ -21,15 +23,15 @@ from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import Gather, Router, Routes, Traits
 from mpcflow.physical.server import Server, once
 
-# Up to this many candidates go to one server in one round. More are spread, in more rounds.
-_FEW = 1 << 16
+# Candidates that always go to one server, in one round, and the most that ever do.
+_FEW, _MANY = 1 << 12, 1 << 16
 
 
 @lowers(nodes.Limit)
 def _limit(node: nodes.Limit, context: Context, flow: Relation) -> Algorithm:
     """A few rows take one round, L ≤ p·n; many are dealt evenly, L = n/p."""
     n = node.rows
-    if n * context.p <= _FEW:
+    if _are_gathered(n, context, flow):
         return _gathered(flow, Head(n), "limit")
     bound = Bound("OUT/p", lambda p, inputs, output: output / p)
     return Algorithm("spread", _dealt(flow, n, "limit"), bound)
@@ -39,12 +41,22 @@ def _limit(node: nodes.Limit, context: Context, flow: Relation) -> Algorithm:
 def _top_k(node: nodes.TopK, context: Context, flow: Relation) -> Algorithm:
     """A few rows take one round, L ≤ p·k; many are sorted, L ≈ k."""
     k, order = node.rows, node.order
-    if k * context.p <= _FEW:
+    if _are_gathered(k, context, flow):
         return _gathered(flow, Top(k, order), "top_k")
     best = flow.map_partitions(Top(k, order))
-    ranked = sample_sort(best, order, "top_k.sort", context.p, context.size(flow))
+    size = Size(min(k * context.p, context.size(flow).rows or math.inf))
+    ranked = sample_sort(best, order, "top_k.sort", context.p, size)
     bound = Bound("min(OUT, IN/p)", lambda p, inputs, output: min(output, inputs[0] / p))
     return Algorithm("spread", _dealt(ranked, k, "top_k"), bound)
+
+
+def _are_gathered(n: int, context: Context, flow: Relation) -> bool:
+    """Whether `n` rows of each server are few, or at least not far above a server's share."""
+    p = context.p
+    if not _FEW < n * p <= _MANY:
+        return n * p <= _FEW
+    size = context.size(flow)
+    return size.rows is None or not is_worth_spreading(p, [size], lambda rows: min(n, rows))
 
 
 def _gathered(flow: Relation, best: Head, name: str) -> Algorithm:

@@ -11,9 +11,8 @@ from mpcflow.logical.lowering import Algorithm, Context
 from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
 from mpcflow.operators.band.keys import Band, check_arguments
 from mpcflow.operators.band.local import LocalBandJoin
-from mpcflow.operators.band.strips import Strips, position_sampler, strips_kernel
+from mpcflow.operators.band.strips import Strips, strips_of
 from mpcflow.operators.join.skew import OUTPUT_OPTIMAL
-from mpcflow.physical.routers import Broadcast, Gather
 
 
 @nodes.node
@@ -32,7 +31,7 @@ def band_join(
     also a number of days). Null, NaN and infinite keys match nothing. A right column whose name
     the left side has too gets the suffix "_right".
 
-    Two control rounds cut the left keys into strips, each with a grid of servers to fit its
+    Control rounds cut the left keys into strips, each with a grid of servers to fit its
     input and output. One data round follows, with L about IN/p + √(OUT/p).
     """
     check_arguments(left_on, right_on, within)
@@ -42,11 +41,7 @@ def band_join(
 @lowers(BandJoin)
 def _band_join(node: BandJoin, context: Context, left: Relation, right: Relation) -> Algorithm:
     band = Band.of(node.keys, node.within, left.schema, right.schema)
-    samples = left.map_partitions(position_sampler(band, LEFT))
-    samples = samples.union(right.map_partitions(position_sampler(band, RIGHT)))
-    samples = samples.shuffle(Gather(), name="band_join.sample", control=True)
-    strips = samples.map_partitions(strips_kernel(band))
-    strips = strips.shuffle(Broadcast(), name="band_join.layout", control=True)
+    strips = strips_of(left, right, band, context.p, context.size(left), context.size(right))
     kernel = LocalBandJoin.of(band, left.schema, right.schema)
     left = left.shuffle(Strips(band, LEFT), strips, name="band_join.left")
     right = right.shuffle(Strips(band, RIGHT), strips, name="band_join.right")

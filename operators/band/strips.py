@@ -7,6 +7,7 @@ no server, so each pair meets once. Keys are placed as floats, with a margin for
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -14,13 +15,17 @@ import pyarrow as pa
 
 from mpcflow.compute.tables import empty, take
 from mpcflow.logical.join_terms import LEFT, RIGHT
+from mpcflow.logical.lowering import Size
+from mpcflow.logical.verbs.relation import Relation
+from mpcflow.operators.band.cells import cell_amounts, gathered_cells
 from mpcflow.operators.band.keys import Band
+from mpcflow.operators.control.spreading import is_worth_spreading
 from mpcflow.operators.join.routers import Grids
-from mpcflow.operators.join.samples import sample_rows
+from mpcflow.operators.join.samples import sample_rows, sample_size
 from mpcflow.operators.summaries import summary
 from mpcflow.operators.vectorised import spread
 from mpcflow.physical.kernel import Kernel, Local
-from mpcflow.physical.routers import Router, Routes, Traits
+from mpcflow.physical.routers import Broadcast, Gather, Router, Routes, Traits
 from mpcflow.physical.server import Server, once
 
 _SAMPLES = pa.schema({"side": pa.int8(), "position": pa.float64(), "weight": pa.float32()})
@@ -83,7 +88,23 @@ def _reach(starts: np.ndarray, positions: np.ndarray, within: float) -> tuple[np
         return _place(starts, positions - reach), _place(starts, positions + reach)
 
 
-def position_sampler(band: Band, side: int) -> Kernel:
+def strips_of(left: Relation, right: Relation, band: Band, p: int, *sizes: Size) -> Relation:
+    """The strips, on every server: where each starts, and its grid's shape.
+
+    Two control rounds with L = O(√(IN·p)), or five with L = O(p + √(IN/p)) where that is much less.
+    """
+    samples = left.map_partitions(_sampler(band, LEFT))
+    samples = samples.union(right.map_partitions(_sampler(band, RIGHT)))
+    if is_worth_spreading(p, sizes, sample_size):
+        gathered, lay_out = gathered_cells(samples, band.within, "band_join"), _strips_of_cells
+    else:
+        gathered = samples.shuffle(Gather(), name="band_join.sample", control=True)
+        lay_out = _strips_of_samples
+    strips = gathered.map_partitions(Local("layout", partial(lay_out, band.within), _STRIPS))
+    return strips.shuffle(Broadcast(), name="band_join.layout", control=True)
+
+
+def _sampler(band: Band, side: int) -> Kernel:
     """Samples the keys of one side."""
     return summary("sample", partial(_sample, band, side), _SAMPLES, [band.on[side]])
 
@@ -97,12 +118,16 @@ def _sample(band: Band, side: int, server: Server, part: pa.Table, rows: int) ->
     return pa.table([sides, keys.astype(np.float64), weights * valid], schema=_SAMPLES)
 
 
-def strips_kernel(band: Band) -> Kernel:
-    """Turns the gathered samples into strips: where each starts, and its grid's shape."""
-    return Local("layout", partial(_strips, band.within), _STRIPS)
+def _strips_of_cells(within: float, server: Server, table: pa.Table) -> pa.Table:
+    if not table.num_rows:
+        return empty(_STRIPS)
+    first, last = table["first"].to_numpy(), table["last"].to_numpy()
+    edges, amounts = _edges_at(first, first == last, within), cell_amounts(table)
+    totals = _before_each(edges, [_place(edges, first)] * len(amounts), amounts)
+    return _as_table(edges, best_strips(totals, totals[:2, -1].sum(), server.count))
 
 
-def _strips(within: float, server: Server, samples: pa.Table) -> pa.Table:
+def _strips_of_samples(within: float, server: Server, samples: pa.Table) -> pa.Table:
     sides, positions, weights = (column.to_numpy() for column in samples.columns)
     if not weights.any():
         return empty(_STRIPS)
@@ -143,9 +168,15 @@ def _edges(positions: np.ndarray, weights: np.ndarray, within: float, p: int) ->
     running = np.cumsum(weights)
     marks = np.linspace(0, running[-1], min(16 * p, 4 * p + 4096), endpoint=False)
     values, counts = np.unique(positions[np.searchsorted(running, marks)], return_counts=True)
+    return _edges_at(values, counts > 1, within)
+
+
+def _edges_at(values: np.ndarray, repeated: np.ndarray, within: float) -> np.ndarray:
+    finite = np.isfinite(values)  # a band may reach beyond the floats
+    values, repeated = values[finite], repeated[finite]
     gap = 4 * _margin(values, within)
     with np.errstate(over="ignore"):
-        return np.unique(np.concatenate([[-np.inf], values - gap, (values + gap)[counts > 1]]))
+        return np.unique(np.concatenate([[-np.inf], values - gap, (values + gap)[repeated]]))
 
 
 def _running_totals(
@@ -159,12 +190,15 @@ def _running_totals(
         partners = below[np.searchsorted(right, left + float(within), "right")]
         partners -= below[np.searchsorted(right, left - float(within))]
     own, (first, last) = _place(edges, left), _reach(edges, right, within)
-    counted = zip(
-        (own, first, last, own),
-        (left_weights, right_weights, right_weights, left_weights * partners),
-        strict=True,
-    )
-    each = [np.bincount(places + 1, amounts, len(edges) + 1) for places, amounts in counted]
+    amounts = left_weights, right_weights, right_weights, left_weights * partners
+    return _before_each(edges, (own, first, last, own), amounts)
+
+
+def _before_each(
+    edges: np.ndarray, places: Sequence[np.ndarray], amounts: Sequence[np.ndarray]
+) -> np.ndarray:
+    pairs = zip(places, amounts, strict=True)
+    each = [np.bincount(at + 1, weights, len(edges) + 1) for at, weights in pairs]
     return np.cumsum(each, axis=1, dtype=float)
 
 

@@ -154,7 +154,7 @@ def _key_names(samples: pa.Schema) -> list[str]:
 
 
 def _tallies(server: Server, samples: pa.Table, rows: int) -> pa.Table:
-    """Each usable row once, with how often it was drawn. The others stay apart: they do not move."""
+    """Each usable row once, with how often it was drawn. The others stay apart, and stay here."""
     usable = samples["usable"].to_numpy()
     apart = np.where(usable, -1, np.arange(samples.num_rows))
     codes, first = factorize(samples.append_column(_DRAWN.name, pa.array(apart)))

@@ -18,8 +18,7 @@ from mpcflow.operators.multiway.layout import HyperCube
 from mpcflow.operators.multiway.local import GenericJoin
 from mpcflow.operators.multiway.query import Query, exponents
 from mpcflow.operators.multiway.shares import assumed_rows, best_shares, expected_load
-from mpcflow.operators.multiway.skew import layout_kernel, sample_kernel
-from mpcflow.physical.routers import Broadcast, Gather
+from mpcflow.operators.multiway.skew import layout_of
 
 
 @nodes.node
@@ -66,19 +65,12 @@ def _hypercube(
 ) -> Algorithm:
     """The servers form a grid with an axis for each variable; each cell joins what it receives.
 
-    A row is hashed along its own variables and copied along the rest. Two control rounds give
+    A row is hashed along its own variables and copied along the rest. Control rounds give
     heavy values grids of their own. One data round: L = O(IN / p^(1/τ*)) if no value is heavy,
     and O(IN / p^(1/ψ*)) otherwise.
     """
     shares = best_shares(query.axes, sizes, context.p)
-    samples = [flow.map_partitions(sample_kernel(query, atom)) for atom, flow in enumerate(flows)]
-    layout = (
-        samples[0]
-        .union(*samples[1:])
-        .shuffle(Gather(), name="hypercube.samples", control=True)
-        .map_partitions(layout_kernel(query, shares))
-        .shuffle(Broadcast(), name="hypercube.layout", control=True)
-    )
+    layout = layout_of(query, flows, shares, sizes, context)
     first, *rest = (
         flow.shuffle(HyperCube(query, atom, shares), layout, name=f"hypercube.input{atom + 1}")
         for atom, flow in enumerate(flows)
