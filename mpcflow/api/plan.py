@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Never
 
 import pyarrow as pa
 
 from mpcflow.api.run import F, KeptRun, Run, WrittenRun
-from mpcflow.base.budget import Budget
+from mpcflow.base.budget import Budget, bytes_of
 from mpcflow.base.errors import BudgetExceeded, MpcflowError, require_choice, whole_number
 from mpcflow.base.limits import MAX_SERVERS
 from mpcflow.base.options import require_options
@@ -35,7 +36,12 @@ from mpcflow.planning.budgeting import (
 )
 from mpcflow.planning.draft import Draft, loads_by_round
 from mpcflow.planning.figures import Json, figures
+from mpcflow.planning.memory.inboxes import fatal_inbox
+from mpcflow.planning.memory.model import Model
+from mpcflow.planning.memory.remedies import death_notice, inbox_refusal, remedies
+from mpcflow.planning.memory.sizing import doubt, memory_figures, warning, workers_needed
 from mpcflow.planning.notes import figure_notes, plan_notes
+from mpcflow.planning.overloads import measured_overload
 from mpcflow.planning.planner import Options, Planner
 from mpcflow.predict.totals import peak
 from mpcflow.report.sentences import implied_notes
@@ -43,11 +49,12 @@ from mpcflow.report.views import Report, View
 from mpcflow.report.wording import counted, size
 from mpcflow.runtime.deployment import Deployment, Held
 from mpcflow.runtime.executors.choice import executor_for
+from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.metering.ledger import Ledger
 from mpcflow.runtime.results import Result, payloads
 from mpcflow.runtime.runner import Runner
 from mpcflow.runtime.task.collectors import Hold, Write
-from mpcflow.runtime.task.failures import Overloaded
+from mpcflow.runtime.task.failures import InboxTooLarge, Overloaded, WorkersDied
 from mpcflow.runtime.task.quota import quota_to_broadcast, quota_to_keep
 
 if TYPE_CHECKING:
@@ -78,7 +85,15 @@ class Plan(View, Generic[F]):
 
     def to_dict(self) -> Json:
         """The plan as JSON values. Every `measured` is None."""
-        return self._figures(None)
+        return self._figures(None, self._planner.executor.resources, written=False)
+
+    def workers_needed(self, memory: int | str, *, threads: int = 1) -> int | None:
+        """How many workers of `memory`, such as "4GB", and `threads` each would do at this `p`.
+
+        That is so many that Dask need spill nothing, with the result kept. None if no number does.
+        """
+        limit, threads = bytes_of(memory, "memory"), whole_number(threads, "threads", least=1)
+        return workers_needed(self._model, limit, threads)
 
     def logical(self) -> str:
         """The flow's operators as they were written, and as the optimizer left them."""
@@ -90,7 +105,7 @@ class Plan(View, Generic[F]):
 
     def run(self, client: Client | None = None) -> Run[F]:
         """Run on `client`, else on the plan's or the current one, else on threads."""
-        deployment = self._deployment(client)
+        deployment = self._deployment(client, written=False)
         quota = partial(quota_to_keep, "the result", deployment.executor.resources.most_bytes)
         predicted = self._draft.forecast.output
         if predicted.basis == "exact" and (sizes := predicted.bytes) is not None:
@@ -104,7 +119,7 @@ class Plan(View, Generic[F]):
         program, (held, ledger) = self._learning_types(keep)
         assert ledger.result is not None
         result = Result(deployment, held, program.schema, ledger.result, program.properties)
-        return KeptRun(self._report(ledger), self._flow, result)
+        return KeptRun(self._report(ledger, deployment, written=False), self._flow, result)
 
     def write_parquet(
         self,
@@ -195,7 +210,7 @@ class Plan(View, Generic[F]):
         destination_for: Callable[[pa.Schema, int], Destination | DeltaDestination],
         client: Client | None,
     ) -> Run[F]:
-        deployment = self._deployment(client)
+        deployment = self._deployment(client, written=True)
 
         def write(program: Program) -> Run[F]:
             destination = destination_for(program.schema, self.p)
@@ -209,13 +224,16 @@ class Plan(View, Generic[F]):
                 raise
             written = destination.commit(parts)
             assert ledger.result is not None
-            return WrittenRun(
-                self._report(ledger), self._flow, program.schema, written, ledger.result.rows
-            )
+            report = self._report(ledger, deployment, written=True)
+            return WrittenRun(report, self._flow, program.schema, written, ledger.result.rows)
 
         return self._learning_types(write)[1]
 
-    def _deployment(self, client: Client | None) -> Deployment:
+    @cached_property
+    def _model(self) -> Model:
+        return Model(self._draft)
+
+    def _deployment(self, client: Client | None, *, written: bool) -> Deployment:
         executor = executor_for(self._client if client is None else client)
         most = executor.resources.most_bytes
         for reader in {source.reader for source in self._draft.program.sources}:
@@ -231,7 +249,14 @@ class Plan(View, Generic[F]):
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
                 quota_to_broadcast(stage.name, most).take(load.bytes[0])
         seed, draft = self._planner.options.seed, self._draft
-        return Deployment.of(executor, self.p, seed, draft.bytes, rows=draft.rows)
+        if inbox := fatal_inbox(draft, executor.resources):
+            planner = self._planner.on(executor)
+            raise BudgetExceeded(inbox_refusal(planner, draft, inbox, written=written), self)
+        deployment = Deployment.of(executor, self.p, seed, draft.bytes, rows=draft.rows)
+        is_firm = deployment.large and not doubt(self._model)
+        if is_firm and (text := warning(self._model, executor.resources, written=written)):
+            warnings.warn(text, RuntimeWarning, stacklevel=3)
+        return deployment
 
     def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
         """Run, and start again whenever a column that was all null shows its type."""
@@ -250,17 +275,26 @@ class Plan(View, Generic[F]):
         runner = Runner(deployment, self._budget)
         try:
             return runner.run(program, finish), runner.ledger
-        except Overloaded as found:
-            overloaded = found.with_traceback(None)
+        except (Overloaded, WorkersDied) as error:
+            failure = error.with_traceback(None)
+        planner, draft = self._planner.on(deployment.executor), self._draft
+        written = isinstance(finish, Write)
+        if isinstance(failure, WorkersDied):
+            notice = death_notice(planner, draft, failure, self._heading["advice"], written=written)
+            raise MpcflowError(notice) from failure.__cause__
+        if isinstance(failure, InboxTooLarge):
+            inbox = measured_overload(draft, failure, "bytes")
+            raise BudgetExceeded(inbox_refusal(planner, draft, inbox, written=written), self)
         assert self._budget is not None
-        planner = self._planner.on(deployment.executor)
-        raise BudgetExceeded(run_refusal(planner, self._draft, self._budget, overloaded), self)
+        raise BudgetExceeded(run_refusal(planner, draft, self._budget, failure), self)
 
-    def _report(self, ledger: Ledger) -> Report:
-        return Report(lambda: self._figures(ledger))
+    def _report(self, ledger: Ledger, deployment: Deployment, *, written: bool) -> Report:
+        resources = deployment.executor.resources
+        return Report(lambda: self._figures(ledger, resources, written=written))
 
-    def _figures(self, ledger: Ledger | None) -> Json:
+    def _figures(self, ledger: Ledger | None, resources: Resources, *, written: bool) -> Json:
         found = figures(self._draft.program, self._draft.forecast, self.p, ledger)
+        found["memory"] = memory_figures(self._model, resources, written=written)
         notes = [*plan_notes(self._draft), *figure_notes(found)]
         whole = copy.deepcopy(self._heading) | found
         return whole | {"notes": [*notes, *implied_notes(whole)]}
@@ -301,7 +335,7 @@ def make_plan(
             "p_reason": p_reason,
             "budget": limit and asdict(limit),
             "stateful": _stateful(planner, draft, mode) if model == "stateless" else None,
-            "advice": list(advise(planner, draft, mode)),
+            "advice": list(_advice(planner, draft, mode)),
         }
         seconds = time.perf_counter() - started
         heading["planning"] = {"rows_read": int(planner.rows_read), "seconds": seconds}
@@ -313,6 +347,12 @@ def make_plan(
         return plan
     finally:
         planner.forget(samples=True)
+
+
+def _advice(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
+    yield from advise(planner, draft, mode)
+    if mode in ("scan", "sample") and warning(Model(draft), planner.executor.resources):
+        yield from remedies(planner, draft, second_look(draft, mode))
 
 
 def _first_draft(

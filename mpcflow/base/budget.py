@@ -9,6 +9,8 @@ from dask.utils import parse_bytes
 
 from mpcflow.base.errors import MpcflowError, whole_number
 
+_SIZE = re.compile(r"\s*\d+(\.\d+)?\s*([kmgtp]i?)?b\s*", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -22,8 +24,15 @@ class Budget:
         """An int is rows; a string is a size such as "256MB"."""
         if not isinstance(value, str):
             return cls("rows", whole_number(value, "a budget in rows", least=1))
-        if re.fullmatch(r"\s*\d+(\.\d+)?\s*([kmgtp]i?)?b\s*", value, re.IGNORECASE):
+        if _SIZE.fullmatch(value):
             return cls("bytes", whole_number(parse_bytes(value), "a budget in bytes", least=1))
         raise MpcflowError(
             f"budget is {value!r}. Give rows as an int, or a size with its unit, such as '256MB'."
         )
+
+
+def bytes_of(value: int | str, option: str) -> int:
+    """A number of bytes, given as such or as a size with its unit."""
+    if isinstance(value, str) and not _SIZE.fullmatch(value):
+        raise MpcflowError(f"{option} is {value!r}. Give a size with its unit, such as '4GB'.")
+    return whole_number(parse_bytes(value) if isinstance(value, str) else value, option, least=1)

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
 from mpcflow.base.budget import Budget
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.record import Picks
-from mpcflow.logical.schemas import traits_of
-from mpcflow.physical.nodes import Map, upstream
-from mpcflow.planning.advice import second_look
 from mpcflow.planning.draft import Draft
+from mpcflow.planning.overloads import (
+    Overload,
+    basis_in,
+    heaviest_server,
+    key_lines,
+    measured_overload,
+    place,
+    redraft,
+)
 from mpcflow.planning.planner import Planner
-from mpcflow.predict.forecast import HeavyKey, Load
+from mpcflow.predict.forecast import Load
 from mpcflow.predict.totals import amounts, summed
-from mpcflow.report.wording import key_text, safe, size
-from mpcflow.runtime.task.failures import Overloaded
+from mpcflow.report.wording import size
+from mpcflow.runtime.task.failures import Overloaded, When
 
 _LARGEST_P_TRIED = 16_384
 _TRIES = 8
@@ -27,77 +32,32 @@ _NEAR_ENOUGH = 1.1  # a p within this factor of one that fails is small enough
 _WIDTH_DOUBT = 0.5  # sampled strings may be this much narrower than they seem
 
 
-@dataclass(frozen=True)
-class Overload:
-    """A server that is over the budget: in `stages` of a round, or with none, in the result."""
-
-    stages: Sequence[str]
-    server: int
-    amount: int
-    exact: bool
-    keys: Sequence[tuple[Sequence[str], HeavyKey]]
-
-
 def predicted_overload(draft: Draft, budget: Budget) -> Overload | None:
     """The first place where an exact figure, or an estimate's low end, is over the budget."""
-    places = [[stage.name for stage in each.stages] for each in draft.program.outline.rounds]
-    for names in [*places, []]:
-        loads = {name: draft.forecast.stages[name] for name in names} or {"": draft.forecast.output}
+    rounds = enumerate(draft.forecast.rounds, 1)
+    places = [(When(index, each.turn), each.stages) for index, each in rounds]
+    for when, loads in [*places, (None, {"": draft.forecast.output})]:
         least = {name: _at_least(load, budget.unit, draft.p) for name, load in loads.items()}
-        total = np.sum(list(least.values()), axis=0)
+        total = sum(least.values(), np.zeros(draft.p))
         server = int(total.argmax())
         if total[server] > budget.limit:
-            guilty = [name for name in loads if least[name][server]]
-            guilty.sort(key=lambda name: -least[name][server])
-            expected = summed([loads[name] for name in guilty], budget.unit)
-            assert expected is not None
-            keys = [
-                (loads[name].key_columns, heavy)
-                for name in guilty
-                for heavy in loads[name].heavy_keys
-                if heavy.server in (server, None)
-            ]
-            exact = all(_basis(loads[name], budget.unit) == "exact" for name in guilty)
-            return Overload(guilty if names else [], server, int(expected[server]), exact, keys)
+            guilty = {name: load for name, load in loads.items() if least[name][server]}
+            return heaviest_server(guilty, budget.unit, when, server)
     return None
 
 
 def run_refusal(planner: Planner, draft: Draft, budget: Budget, found: Overloaded) -> str:
     """The message for an overload that the run met. Finding what would fit takes a new look."""
-    over, mode = _measured_overload(draft, found), second_look(draft, "scan")
-    if over.stages:  # no function gets the inboxes that were refused
-        before = upstream(
-            stage for stage in draft.program.outline.stages if stage.name in over.stages
-        )
-        functions = [
-            n for n in upstream([draft.optimized]) if isinstance(n, Map) and not n.kernel.builtin
-        ]
-        planner.spared = {node.step for node in functions} - {node.step for node in before}
-    return refusal(
-        planner, planner.draft(draft.p, mode, draft.program.record.picks), budget, mode, over
-    )
-
-
-def _measured_overload(draft: Draft, found: Overloaded) -> Overload:
-    stages = {stage.name: stage for stage in draft.program.outline.stages}
-    names = [name for name, load in found.loads.items() if name is not None and load]
-    names.sort(key=lambda name: -found.loads[name])
-    keys = [
-        (traits_of(stages[name], draft.p).keys, HeavyKey(key, rows, found.server))
-        for name, key, rows in found.keys
-    ]
-    return Overload(names, found.server, sum(found.loads.values()), True, keys)
-
-
-def _basis(load: Load, unit: str) -> str:
-    return load.basis if unit == "rows" else load.bytes_basis
+    over = measured_overload(draft, found, budget.unit)
+    again, mode = redraft(planner, draft, over)
+    return refusal(planner, again, budget, mode, over)
 
 
 def _at_least(load: Load, unit: str, p: int) -> np.ndarray:
     values = amounts(load, unit)
-    if values is None or load.rows is None or "bound" in (load.basis, _basis(load, unit)):
+    if values is None or load.rows is None or "bound" in (load.basis, basis_in(load, unit)):
         return np.zeros(p)
-    if _basis(load, unit) == "exact":
+    if basis_in(load, unit) == "exact":
         return values
     low_end = 1.0 if load.basis == "exact" else (load.low or 0) / max(1, load.rows.max())
     return values * min(1.0, low_end) * (1 if unit == "rows" else _WIDTH_DOUBT)
@@ -107,7 +67,7 @@ def _most(draft: Draft, unit: str) -> int:
     """The largest predicted load of a round or of the result, leaving out what is unknown."""
     places = [*draft.rounds(), [draft.forecast.output]]
     known = [
-        [load for load in each if _basis(load, unit) in ("exact", "estimate")] for each in places
+        [load for load in each if basis_in(load, unit) in ("exact", "estimate")] for each in places
     ]
     return max(int(np.max(each)) for loads in known if (each := summed(loads, unit)) is not None)
 
@@ -170,10 +130,7 @@ def _key_too_heavy(draft: Draft, budget: Budget) -> bool:
 
 def refusal(planner: Planner, draft: Draft, budget: Budget, mode: str, over: Overload) -> str:
     """The message of a BudgetExceeded: where, by which keys, and what would fit."""
-    lines = [_headline(draft, budget, over)]
-    for columns, heavy in sorted(over.keys, key=lambda each: -each[1].rows)[:3]:
-        if heavy.rows * 20 >= over.amount or budget.unit == "bytes":
-            lines.append(f"{key_text(columns, heavy.key)} alone has {heavy.rows:,} rows.")
+    lines = [_headline(draft, budget, over), *key_lines(over)]
     lines += _remedies(planner, draft, budget, mode)
     return "\n  ".join(dict.fromkeys(lines))
 
@@ -192,12 +149,8 @@ def _headline(draft: Draft, budget: Budget, over: Overload) -> str:
         whole = f" The whole result has {about}{int(output.sum()):,} rows."
     if not over.stages:
         return f"the result: server {over.server} would hold {load} {limit}.{whole}"
-    rounds = [[stage.name for stage in each.stages] for each in draft.program.outline.rounds]
-    index = next(i for i, names in enumerate(rounds, 1) if over.stages[0] in names)
-    *others, last = (f'"{safe(name)}"' for name in over.stages)
-    names = f"stages {', '.join(others)} and {last}" if others else f"stage {last}"
     also = whole if output is not None and output.sum() > draft.p * over.amount else ""
-    return f"round {index}, {names}: server {over.server} would receive {load} {limit}.{also}"
+    return f"{place(over)}: server {over.server} would receive {load} {limit}.{also}"
 
 
 def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iterator[str]:

@@ -50,6 +50,16 @@ def basis_of(entry: Figures) -> str:
     return "measured" if entry.get("measured") else best(entry).get("basis", "unknown")
 
 
+def is_rehearsed(predicted: Figures) -> bool:
+    """Whether the figures are those of a run of the whole flow, made while planning."""
+    rehearsed = (predicted.get("why") or "").startswith("rehearsed")
+    return (
+        rehearsed
+        and predicted["basis"] == "estimate"
+        and predicted.get("low") == predicted.get("high")
+    )
+
+
 def output_stage(figures: Figures) -> Figures:
     """The output, in the shape of a stage."""
     own = {"name": "output", "router": "", "control": False, "code": None, "held": True}
@@ -107,30 +117,27 @@ class Fold:
     def loads(self) -> list[float]:
         return [_turn_load(turn) for turn in self.turns]
 
+    def heaviest(self, side: str) -> Figures:
+        """The heaviest round's "predicted" or "measured" figures; none if a round lacks them."""
+        sides = [each.get(side) or {} for turn in self.turns for each in turn]
+        return max(sides, key=lambda each: each.get("L") or 0) if all(sides) else {}
+
 
 def folded(rounds: list[Figures]) -> Iterator[Figures | Fold]:
     """The rounds, with every turn of a loop folded away but the first and the heaviest."""
-    for turns in _loops(rounds):
-        heaviest = max(turns, key=_turn_load)
-        shown = [turn is turns[0] or turn is heaviest for turn in turns]
-        for is_shown, pairs in groupby(zip(shown, turns, strict=True), key=lambda pair: pair[0]):
-            run = [turn for _, turn in pairs]
-            if is_shown or len(run) == 1:
-                yield from (each for turn in run for each in turn)
-            else:
-                yield Fold(run)
-
-
-def _loops(rounds: list[Figures]) -> list[list[list[Figures]]]:
-    """The rounds by loop and by turn. Rounds outside a loop count as a loop of one turn."""
-    loops: list[list[list[Figures]]] = []
-    previous = None
-    for turn, members in groupby(rounds, key=lambda each: each.get("turn")):
-        if not (turn and previous and turn > previous):
-            loops.append([])
-        loops[-1].append(list(members))
-        previous = turn
-    return loops
+    turns = [list(members) for _, members in groupby(rounds, key=lambda each: each.get("turn"))]
+    # By their stages, so that a loop within a loop counts as one, however often it starts anew.
+    loops: dict[tuple[str, ...], list[list[Figures]]] = {}
+    for turn in turns:
+        names = tuple(stage["name"] for each in turn for stage in each["stages"])
+        loops.setdefault(names, []).append(turn)
+    shown = {id(turn) for loop in loops.values() for turn in (loop[0], max(loop, key=_turn_load))}
+    for is_shown, members in groupby(turns, key=lambda t: id(t) in shown or not t[0].get("turn")):
+        run = list(members)
+        if is_shown or len(run) == 1:
+            yield from (each for turn in run for each in turn)
+        else:
+            yield Fold(run)
 
 
 def _turn_load(turn: list[Figures]) -> float:

@@ -44,6 +44,7 @@ _TOTALS = {
     "bytes_basis?": str,
     "OUT?": _Count,
     "rpL?": _Count,
+    "at_least?": bool,
 }
 _BOUND_LOAD = {"load": _Count, "ratio": _COUNT}
 _BOUND = {"formula": str, "worst_case": bool, "predicted?": _BOUND_LOAD, "measured?": _BOUND_LOAD}
@@ -53,7 +54,16 @@ _SCALING = {
     "kind": str,
     "basis": str,
     "delta": (_Number, None),
-    "points": [{**_POINT, "p": int, "t": _Count}],
+    "at_least?": bool,
+    "points": [{**_POINT, "p": int, "t": _Count, "at_least?": bool}],
+}
+_MEMORY = {
+    "per_worker": _Count,
+    "limit": _COUNT,
+    **dict.fromkeys(("why?", "stage?", "warning?"), str),
+    **dict.fromkeys(("round?", "turn?"), int),
+    **dict.fromkeys(("unspillable?", "if_written?"), _Count),
+    "would_do?": [{"workers": _COUNT, "limit": _Count, "threads": int}],
 }
 _PLAN = {
     "p": int,
@@ -84,6 +94,7 @@ _PLAN = {
             "bound": (_BOUND, None),
         }
     ],
+    "memory?": _MEMORY,
     "notes?": [str],
     "advice?": [str],
     "planning?": {"rows_read": _Count, "seconds": _Count},

@@ -26,6 +26,12 @@ def marked(value: float | None, basis: str, write: Callable[[float], str] = coun
     return "?" if value is None else _MARKS.get(basis, "") + write(value)
 
 
+def at_least(totals: Figures, text: str) -> str:
+    """`text`, marked as a lower limit if the totals leave turns of a loop out."""
+    is_lower_limit = totals.get("at_least") and not text.startswith(("?", "≤"))
+    return f"≥ {text}" if is_lower_limit else text
+
+
 def error_text(error: float) -> str:
     """A prediction's error: "+3%"."""
     return f"{error:+,.0%}" if abs(error) >= 0.005 else "±0%"
@@ -80,7 +86,10 @@ def round_name(each: Figures) -> str:
 def fold_name(fold: Fold) -> str:
     """The heading of folded turns."""
     first, last = fold.turns[0][0], fold.turns[-1][-1]
-    return f"Rounds {first['index']}–{last['index']}, turns {first['turn']}–{last['turn']}"
+    turns = f"turns {first['turn']}–{last['turn']}"
+    if last["turn"] - first["turn"] + 1 != len(fold.turns):  # of a loop within a loop
+        turns = counted(len(fold.turns), "turn")
+    return f"Rounds {first['index']}–{last['index']}, {turns}"
 
 
 def overload(stage: Figures) -> str:
@@ -116,6 +125,8 @@ def inequality(figures: Figures) -> str | None:
     """The numbers of IN ≤ C ≤ r·p·L, if they are known."""
     totals, rows = best(figures), figures["input"]["rows"]
     if not totals.get("r") or None in (rows, totals["C"], totals.get("rpL")):
+        return None
+    if totals.get("at_least"):
         return None
     sent, most = (f"{round(totals[name]):,}" for name in ("C", "rpL"))
     if basis_of(figures) == "estimate":
@@ -189,8 +200,9 @@ def notes(figures: Figures) -> Iterator[str]:
 def implied_notes(figures: Figures) -> Iterator[str]:
     """Why some predictions are not exact, and what being stateless costs."""
     reasons: dict[tuple[str, str], dict[str, None]] = {}
-    first_turns = [each for each in figures["rounds"] if each.get("turn") in (None, 1)]
-    for stage in all_stages({**figures, "rounds": first_turns}):
+    # That a run took turns which its plan had left out needs no second note.
+    rounds = [r for r in figures["rounds"] if r.get("turn") in (None, 1) or not figures["measured"]]
+    for stage in all_stages({**figures, "rounds": rounds}):
         predicted = stage["predicted"]
         if predicted["basis"] in ("unknown", "bound") and predicted.get("why"):
             reasons.setdefault((predicted["basis"], predicted["why"]), {})[stage["name"]] = None
@@ -203,6 +215,46 @@ def implied_notes(figures: Figures) -> Iterator[str]:
             f"The stateful plan has r = {stateful['r']} and L = {count(stateful['L'])}, so the "
             f"stateless L is at most IN/p + r·L = {count(stateful['limit'])}."
         )
+
+
+def memory(figures: Figures) -> Iterator[str]:
+    """What a worker needs and where, beside what it has; and the workers that would do."""
+    if not (need := figures.get("memory")):
+        return
+    text = f"{'This process' if need.get('in_process') else 'A worker'} needs "
+    text += f"~{size(need['per_worker'])}"
+    text += "" if need["limit"] is None else f" and has {size(need['limit'])}"
+    if need.get("stage") is not None:
+        when = round_name({"index": need.get("round"), "turn": need.get("turn")}).lower()
+        text += f', at stage "{need["stage"]}"' + (f" in {when}" if need.get("round") else "")
+    parts = [f"{text}."]
+    if not need.get("in_process") and _is_much_less(need.get("unspillable"), need):
+        parts.append(f"Dask can spill all but ~{size(need['unspillable'])}.")
+    if _is_much_less(need.get("if_written"), need):
+        parts.append(f"A run that writes its result needs ~{size(need['if_written'])}.")
+    if need.get("why"):
+        parts.append(f"This is a guess: {need['why']}.")
+    yield safe(" ".join(parts))
+    if choices := need.get("would_do"):
+        yield " ".join(map(_would_do, choices))
+
+
+def _is_much_less(amount: float | None, need: Figures) -> bool:
+    return amount is not None and amount < 0.8 * need["per_worker"]
+
+
+def _would_do(choice: Figures) -> str:
+    kind = size(choice["limit"])
+    kind += f" and {choice['threads']} threads" if choice["threads"] > 1 else ""
+    if choice["workers"] is None:
+        return f"No number of workers of {kind} holds it all at this p."
+    return f"{counted(choice['workers'], 'worker')} of {kind} would do, with nothing spilled."
+
+
+def warnings(figures: Figures) -> list[str]:
+    """That the run may not fit in memory, if so."""
+    warning = (figures.get("memory") or {}).get("warning")
+    return [safe(warning)] if warning else []
 
 
 def effort(figures: Figures) -> str:
@@ -230,6 +282,10 @@ def scaling_verdict(scaling: Figures) -> str:
     """The curve's basis and its fitted exponent."""
     basis = safe(scaling["basis"])
     text = "Measured." if basis == "measured" else f"Predicted ({basis})."
+    if scaling.get("at_least"):
+        return (
+            f"{text} A loop's later turns are left out, so L is a lower limit, and δ is not fitted."
+        )
     if scaling["delta"] is None:
         return text
     return f"{text} δ = {scaling['delta']:.2f} in L = O(IN / p^δ), fitted on L_data; 1 is ideal."
@@ -244,7 +300,7 @@ def scaling_rows(scaling: Figures) -> list[list[str]]:
         [
             count(point["p"]) if speedup else f"{point['t']:g}, {count(point['p'])}",
             marked(point["IN"], "exact"),
-            *(marked(point[load], scaling["basis"]) for load in ("L", "L_data")),
+            *(at_least(point, marked(point[load], scaling["basis"])) for load in ("L", "L_data")),
             *(marked(point[ratio], "exact", factor) for ratio in ("ratio", "ratio_data")),
             factor(point["p"] if speedup else 1),
         ]

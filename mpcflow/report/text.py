@@ -14,10 +14,11 @@ from mpcflow.report.reading import (
     best,
     folded,
     is_overloaded,
+    is_rehearsed,
     load_of,
     output_stage,
 )
-from mpcflow.report.sentences import marked
+from mpcflow.report.sentences import at_least, marked
 from mpcflow.report.wording import count, counted, safe, size
 
 _MOST_WORKERS = 8
@@ -35,8 +36,10 @@ def plan_text(figures: Figures) -> str:
             *_labelled("Code", sentences.code_lines(figures)),
             *_labelled("Strategy", sentences.strategies(figures)),
             *_labelled("Note", sentences.notes(figures)),
+            *_labelled("Warning", sentences.warnings(figures)),
             *_labelled("Advice", map(safe, figures.get("advice") or [])),
         ],
+        list(_labelled("Memory", sentences.memory(figures))),
         [*_workers(figures), *paragraph(sentences.effort(figures))],
         *([scaling_text(scaling)] for scaling in figures.get("scaling") or []),
     ]
@@ -90,10 +93,9 @@ def _round_rows(each: Figures, margin: int, figures: Figures) -> Iterator[Row]:
 
 
 def _fold_row(fold: Fold, figures: Figures) -> Row:
-    top = max(fold.loads)
     rounds, turns = sentences.fold_name(fold).lower().split(", ")
-    blanks = [""] * (2 if figures["measured"] else 1)
-    return [turns, rounds, *blanks, count(top), spark(fold.loads, top), "L by turn"]
+    most = _heaviest({side: fold.heaviest(side) for side in ("predicted", "measured")}, figures)
+    return [turns, rounds, "", *most, spark(fold.loads, max(fold.loads)), "L by turn"]
 
 
 def _stage_rows(name: str, stage: Figures, figures: Figures) -> Iterator[Row]:
@@ -121,6 +123,8 @@ def _basis(stage: Figures) -> str:
     predicted = stage["predicted"]
     if predicted["basis"] != "estimate":
         return safe(predicted["basis"])
+    if is_rehearsed(predicted) and not stage.get("error"):
+        return "rehearsed"
     if stage.get("error") is not None:
         return f"estimate {sentences.error_text(stage['error'])}"
     if stage["measured"] or None in (predicted.get("low"), predicted.get("high")):
@@ -135,19 +139,25 @@ def _totals(figures: Figures) -> Iterator[str]:
         basis = totals.get("basis", "measured")
         bytes_basis = totals.get("bytes_basis", basis)
         output = (figures["output"][side] or {}).get("basis", "measured")
-        parts = [
-            f"r = {'?' if totals['r'] is None else counted(totals['r'], 'round')}",
-            f"L = {_amount(totals['L'], totals['L_bytes'], basis, bytes_basis)}",
-            f"C = {_amount(totals['C'], totals['C_bytes'], basis, bytes_basis)}",
-            f"OUT = {marked(totals.get('OUT'), output)}",
-        ]
-        yield from paragraph(", ".join(parts).replace("= ≤", "≤ "), f"{side.capitalize():<11}")
+        text = _equations(
+            totals,
+            r="?" if totals["r"] is None else counted(totals["r"], "round"),
+            L=_amount(totals["L"], totals["L_bytes"], basis, bytes_basis),
+            C=_amount(totals["C"], totals["C_bytes"], basis, bytes_basis),
+        )
+        text += f", OUT = {marked(totals.get('OUT'), output)}"
+        yield from paragraph(text.replace("= ≤", "≤ "), f"{side.capitalize():<11}")
     totals = best(figures)
     if totals["r_data"] != totals["r"] or totals["L_data"] != totals["L"]:
-        load = marked(totals["L_data"], basis_of(figures))
-        yield f"{'':<11}without control stages: r = {marked(totals['r_data'], 'exact')}, L = {load}"
+        r, load = marked(totals["r_data"], "exact"), marked(totals["L_data"], basis_of(figures))
+        yield f"{'':<11}without control stages: {_equations(totals, r=r, L=load)}"
     if numbers := sentences.inequality(figures):
         yield from paragraph(numbers, "IN ≤ C ≤ r·p·L:  ")
+
+
+def _equations(totals: Figures, **texts: str) -> str:
+    equations = (f"{name} = {at_least(totals, text)}" for name, text in texts.items())
+    return ", ".join(equations).replace("= ≥", "≥")
 
 
 def _labelled(label: str, texts: Iterable[str]) -> Iterator[str]:

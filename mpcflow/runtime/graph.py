@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 import re
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 
 from mpcflow.base.budget import Budget
-from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.nodes import Node, Shuffle, Slot, Source
 from mpcflow.runtime.deployment import Deployment, Held
 from mpcflow.runtime.exchange.stage import Exchange
 from mpcflow.runtime.executors.executor import Key, run_task
-from mpcflow.runtime.metering.checks import check_budget, check_quota
-from mpcflow.runtime.steps import Job, Step, cut
+from mpcflow.runtime.metering.checks import check_inboxes, check_quota
+from mpcflow.runtime.steps import Job, Step, cut, is_read_again
 from mpcflow.runtime.task.collectors import Hold, Look, Send
+from mpcflow.runtime.task.failures import InboxTooLarge, Overloaded, When, WorkersDied
 from mpcflow.runtime.task.inputs import Assignment, FromHeld, FromSource, FromStage, Input
 from mpcflow.runtime.task.pipeline import Apply, Collector, Pipeline
 from mpcflow.runtime.task.quota import quota_to_broadcast, quota_to_keep
@@ -29,7 +32,10 @@ from mpcflow.runtime.tuning import Tuning
 
 
 class Graph:
-    """The tasks that do `jobs`. Rounds are numbered from `rounds_before` + 1 in their names."""
+    """The tasks that do `jobs`. Rounds are numbered from `rounds_before` + 1 in their names.
+
+    No inbox is built that is over the `budget`, or has more than `fatal_bytes`.
+    """
 
     def __init__(
         self,
@@ -39,15 +45,19 @@ class Graph:
         tuning: Tuning,
         *,
         budget: Budget | None = None,
+        fatal_bytes: float = math.inf,
         rounds_before: int = 0,
         turns: tuple[int, ...] = (),
     ) -> None:
         self._deployment, self._slots, self._budget = deployment, slots, budget
         self._rounds_before, self._turns, self._tuning = rounds_before, turns, tuning
+        self._fatal_bytes = fatal_bytes
         self._predicts = any(isinstance(job.collect, Look) for job in jobs)
         self._token = uuid.uuid4().hex
         self.tasks: dict[Key, Any] = {}
-        self.steps = cut(jobs, self._read_again)
+        self.steps = cut(
+            jobs, partial(is_read_again, p=deployment.p, spills=deployment.layout.spills)
+        )
         self.names = {step: self._name(step, n) for n, step in enumerate(self.steps)}
         self.groups = {step: self._groups(step) for step in self.steps}
         self._holders = {step.goal: step for step in self.steps if step.holds}
@@ -79,10 +89,21 @@ class Graph:
             keys.append(key)
         return keys
 
-    def _read_again(self, node: Node) -> bool:
-        if isinstance(node, Shuffle):
-            return traits_of(node, self._deployment.p).to_all
-        return isinstance(node, Source) and self._deployment.layout.spills
+    def locate(self, died: WorkersDied) -> None:
+        """Note on the error which stages its task receives, or else which it sends."""
+        for step, name in self.names.items():
+            if name in str(died.task):
+                received = [n for n in step.inputs if isinstance(n, Shuffle) and not n.control]
+                died.receives = bool(received)
+                if received:
+                    died.stages = [stage.name for stage in received]
+                    died.when = self._when(self._senders[received[0]].after_round)
+                elif step.toward is not None:
+                    died.stages, died.when = [step.toward], self._when(step.after_round)
+
+    def _when(self, after_round: int) -> When:
+        turn = self._turns[-1] + 1 if self._turns else None
+        return When(self._rounds_before + after_round + 1, turn)
 
     def _name(self, step: Step, number: int) -> str:
         """A name that the dashboard shows whole: `round2_join_left-<token>`."""
@@ -131,7 +152,7 @@ class Graph:
 
     def _where(self, step: Step) -> str:
         if step.toward is not None:
-            return f'round {self._rounds_before + step.after_round + 1}, stage "{step.toward}", '
+            return f'{self._when(step.after_round)}, stage "{step.toward}", '
         if self._predicts:  # the planner knows which stage these rows are for, and adds it
             return ""
         received = [given.name for given in step.inputs if isinstance(given, Shuffle)]
@@ -151,7 +172,8 @@ class Graph:
             traits=exchange.traits,
             schema=schema_of(goal),
             bounds=self._deployment.layout.bounds,
-            counts=self._budget is not None or exchange.is_weighed,
+            counts=self._budget is not None or exchange.is_weighed or self._is_watched(goal),
+            finds_keys=self._budget is not None,
             quota=quota_to_broadcast(goal.name, most_bytes),
             p2p=exchange.name if exchange.through_p2p else None,
         )
@@ -201,13 +223,23 @@ class Graph:
             for holder in filter(None, map(self._holders.get, step.goal.after)):
                 receipts = self.fields(holder, "receipt")
                 waits.append(self._once(f"after_{self.names[holder]}", len, receipts))
-        for given in step.inputs:
-            if isinstance(given, Shuffle) and not self._holder(step, given):
-                if self._budget is not None:
-                    waits.append(self._budget_check(self._senders[given].after_round))
-                if self._exchanges[given].is_weighed:
-                    waits.append(self._weighing(given))
+        received = [n for n in step.inputs if isinstance(n, Shuffle) and not self._holder(step, n)]
+        for stage in received:
+            if self._budget is not None:
+                after = self._senders[stage].after_round
+                key = f"round{self._when(after).index}_budget-{self._token}"
+                waits.append(self._check(key, self._rounds[after], self._budget, Overloaded))
+            if self._exchanges[stage].is_weighed:
+                waits.append(self._weighing(stage))
+        if watched := [self._senders[stage] for stage in received if self._is_watched(stage)]:
+            level = Budget("bytes", int(self._fatal_bytes))
+            waits.append(self._check(f"room_{self.names[step]}", watched, level, InboxTooLarge))
         return waits
+
+    def _is_watched(self, stage: Shuffle) -> bool:
+        """Whether its inboxes might end a worker. A broadcast has a quota of its own."""
+        to_all = self._exchanges[stage].traits.to_all
+        return self._fatal_bytes < math.inf and not (stage.control or to_all)
 
     def _weighing(self, broadcast: Shuffle) -> TaskRef:
         """A task that fails if a broadcast is too large for a worker."""
@@ -216,15 +248,16 @@ class Graph:
         receipts = self.fields(sender, "receipt")
         return self._once(f"fits_{self.names[sender]}", check_quota, receipts, quota)
 
-    def _budget_check(self, after_round: int) -> TaskRef:
-        """A task that fails if the senders of a round are over the budget."""
-        key = f"round{self._rounds_before + after_round + 1}_budget-{self._token}"
+    def _check(
+        self, key: str, senders: Sequence[Step], budget: Budget, refusal: type[Overloaded]
+    ) -> TaskRef:
+        """A task that fails if what `senders` hold for a server is over the budget."""
         if key in self.tasks:
             return TaskRef(key)
-        senders = self._rounds[after_round]
+        when = self._when(max(step.after_round for step in senders))
         receipts = [key for step in senders for key in self.fields(step, "receipt")]
         stages = [step.toward for step in senders for _ in self.groups[step]]
-        return self._once(key, check_budget, receipts, stages, self._budget)
+        return self._once(key, check_inboxes, receipts, stages, budget, when, refusal)
 
     def _once(self, key: str, function: Any, inputs: Sequence[Key], *args: Any) -> TaskRef:
         self.tasks[key] = Task(key, function, List(*map(TaskRef, inputs)), *args)

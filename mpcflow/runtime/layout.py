@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import dask
+
 from mpcflow.base.limits import MAX_SERVERS, MEMORY_SHARE
 from mpcflow.physical.reader import run_starts
 
@@ -18,11 +20,26 @@ _MOST_PAIRED = 16
 
 @dataclass(frozen=True)
 class Resources:
-    """What an executor has. `memory` is that of its smallest worker, in bytes."""
+    """What an executor has. `memory` is that of its smallest worker, in bytes.
+
+    If no worker is `limited`, that is only a guess. Threads are one worker, `in_process`.
+    """
 
     workers: int
     threads: int
     memory: float
+    limited: bool = True
+    in_process: bool = False
+
+    @property
+    def threads_each(self) -> int:
+        return math.ceil(self.threads / self.workers)
+
+    @property
+    def fatal_bytes(self) -> float:
+        """The level at which Dask ends a worker, or the system a process."""
+        share = not self.in_process and dask.config.get("distributed.worker.memory.terminate", 0.95)
+        return self.memory * (share or 1) if self.limited else math.inf
 
     @property
     def most_bytes(self) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from mpcflow.runtime.progress import Progress, ignore
 from mpcflow.runtime.steps import Job, Step
 from mpcflow.runtime.task.allocator import expect_large_arrays
 from mpcflow.runtime.task.collectors import Hold, Look
+from mpcflow.runtime.task.failures import WorkersDied
 from mpcflow.runtime.task.pipeline import Parts
 from mpcflow.runtime.task.quota import quota_to_keep
 from mpcflow.runtime.tuning import Tuning, is_large
@@ -85,12 +87,16 @@ class Session:
         """Do `jobs`, and keep their results. Every task's receipt is fetched and checked."""
         if not jobs:
             return [], {}
+        tuning, resources = self._tuning(jobs), self.deployment.executor.resources
+        # Weighing the inboxes takes a task more for each step, which small jobs are spared.
+        weighs = self._large or self.deployment.layout.spills
         graph = Graph(
             self.deployment,
             jobs,
             self.slots,
-            self._tuning(jobs),
+            tuning,
             budget=budget,
+            fatal_bytes=resources.fatal_bytes if weighs else math.inf,
             rounds_before=rounds_before,
             turns=turns,
         )
@@ -98,13 +104,17 @@ class Session:
         keys = {step: graph.fields(step, "receipt") for step in steps}
         labels = {key: _label(step, rounds_before) for step in steps for key in keys[step]}
         last = graph.steps[-len(jobs) :]
-        found, kept = self.deployment.executor.run(
-            graph.tasks,
-            list(labels),
-            [key for step in last for key in graph.outputs(step)],
-            progress.follow(labels) if progress else ignore,
-            pinned=self.deployment.layout.pinned,
-        )
+        try:
+            found, kept = self.deployment.executor.run(
+                graph.tasks,
+                list(labels),
+                [key for step in last for key in graph.outputs(step)],
+                progress.follow(labels) if progress else ignore,
+                pinned=self.deployment.layout.pinned,
+            )
+        except WorkersDied as died:
+            graph.locate(died)
+            raise
         receipts = {step: {key[1]: found[key] for key in keys[step]} for step in graph.steps}
         verify(graph, receipts, {held.name: held.stamps for held in self.slots.values()})
         self._large |= is_large(rows=_most_rows(receipts))

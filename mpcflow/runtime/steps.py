@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mpcflow.compiler.rounds import rounds_of
-from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, upstream
+from mpcflow.logical.schemas import traits_of
+from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.runtime.task.pipeline import Collector
 
 # Kernels are nested generators, so a longer chain is cut before it fills the stack.
@@ -44,6 +45,13 @@ class Step:
 def read_inputs(node: Node) -> Sequence[Node]:
     """The inputs whose rows the node reads."""
     return (node.data, *node.sides) if isinstance(node, Shuffle) else node.inputs
+
+
+def is_read_again(node: Node, p: int, *, spills: bool) -> bool:
+    """Whether each reader should fetch `node`: a broadcast, or a source too large to keep."""
+    if isinstance(node, Shuffle):
+        return traits_of(node, p).to_all
+    return isinstance(node, Source) and spills
 
 
 def cut(jobs: Sequence[Job], read_again: Callable[[Node], bool]) -> list[Step]:

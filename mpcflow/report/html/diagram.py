@@ -18,7 +18,7 @@ from mpcflow.report.reading import (
     output_stage,
 )
 from mpcflow.report.sentences import marked
-from mpcflow.report.wording import clip, count, counted, safe, short_names
+from mpcflow.report.wording import clip, counted, safe, short_names
 
 _BOX_WIDTH, _BOX_HEIGHT = 232, 46
 _GAP, _ROW_HEIGHT = 16, 76
@@ -81,7 +81,9 @@ def _rows(figures: Figures) -> Iterator[tuple[str, list[_Box]]]:
             stages = [stage for turn in item.turns for each in turn for stage in each["stages"]]
             label, turns = sentences.fold_name(item).split(", ")
             feeding = _feeding([s for each in item.turns[0] for s in each["stages"]], latest)
-            box = _Box("fold", turns, "of the loop", f"L {count(max(item.loads))}", feeding)
+            most = item.heaviest("measured" if figures["measured"] else "predicted")
+            load = marked(most.get("L"), most.get("basis", "measured"))
+            box = _Box("fold", turns, "of the loop", f"L {load}", feeding)
             latest |= {stage["name"]: box for stage in stages}
             yield label, [box]
         else:

@@ -16,9 +16,10 @@ from mpcflow.report.reading import (
     basis_of,
     best,
     is_overloaded,
+    is_rehearsed,
     load_of,
 )
-from mpcflow.report.sentences import marked
+from mpcflow.report.sentences import at_least, marked
 from mpcflow.report.wording import count, counted, key_text, size
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -100,17 +101,19 @@ def _tiles(figures: Figures) -> list[Markup | None]:
     totals, basis, source = best(figures), basis_of(figures), figures["input"]
     output = marked(totals.get("OUT"), basis_of(figures["output"]))
     bytes_basis = totals.get("bytes_basis", basis)
+    load, sent = (at_least(totals, marked(totals[name], basis)) for name in "LC")
     tiles = [
-        _tile("r", "rounds", marked(totals["r"], "exact")),
-        _tile(
-            "L", "rows, heaviest server", marked(totals["L"], basis), totals["L_bytes"], bytes_basis
-        ),
-        _tile("C", "rows sent in all", marked(totals["C"], basis), totals["C_bytes"], bytes_basis),
+        _tile("r", "rounds", at_least(totals, marked(totals["r"], "exact"))),
+        _tile("L", "rows, heaviest server", load, totals["L_bytes"], bytes_basis),
+        _tile("C", "rows sent in all", sent, totals["C_bytes"], bytes_basis),
         _tile("IN", "rows of input", marked(source["rows"], "exact"), source["bytes"]),
         _tile("OUT", "rows of result", output),
     ]
     predicted, numbers = figures["predicted"], sentences.inequality(figures)
-    forecast = ", ".join(f"{name} {marked(predicted[name], predicted['basis'])}" for name in "LC")
+    forecast = ", ".join(
+        f"{name} {at_least(predicted, marked(predicted[name], predicted['basis']))}"
+        for name in "LC"
+    )
     facts = [
         tag("span", tag("b", "IN ≤ C ≤ r·p·L"), numbers) if numbers else None,
         tag("span", tag("b", "Predicted"), forecast) if figures["measured"] else None,
@@ -134,6 +137,10 @@ def _findings(figures: Figures) -> Iterator[Markup]:
         if is_overloaded(stage, figures):
             where = f"{when}, {stage['name']}" if when else "Output"
             yield tag("p.finding.hot", tag("b", where), sentences.overload(stage))
+    for warning in sentences.warnings(figures):
+        yield tag("p.finding.hot", tag("b", "Warning"), warning)
+    if memory := " ".join(sentences.memory(figures)):
+        yield tag("p.finding", tag("b", "Memory"), memory)
     for advice in figures.get("advice") or []:
         yield tag("p.finding", tag("b", "Advice"), advice)
 
@@ -176,6 +183,8 @@ def _card(when: str, stage: Figures, figures: Figures) -> Markup:
 
 
 def _basis(predicted: Figures) -> str:
+    if is_rehearsed(predicted):
+        return "rehearsed"
     if None in (predicted.get("low"), predicted.get("high")):
         return predicted["basis"]
     return f"{predicted['basis']}, {count(predicted['low'])}–{count(predicted['high'])}"

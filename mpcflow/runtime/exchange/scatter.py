@@ -16,7 +16,7 @@ from mpcflow.compute.tables import concat, take
 from mpcflow.runtime.exchange.blocks import Outbox, Parcel, Tables
 
 # Small parts are scattered together, so that the number of blocks does not grow with p.
-_BUNDLE_ROWS = 1 << 19
+BUNDLE_ROWS = 1 << 19
 _FEW_COPIES = 1.25  # times the rows
 
 
@@ -43,7 +43,7 @@ class Scatter:
         self._rows.append(rows)
         self._servers.append(servers)
         self._waiting += max(len(servers), table.num_rows)
-        if self._waiting >= _BUNDLE_ROWS:
+        if self._waiting >= BUNDLE_ROWS:
             self._flush()
 
     def outbox(self) -> Outbox:

@@ -9,9 +9,21 @@ from dask.task_spec import List, Task, TaskRef
 
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Shuffle
+from mpcflow.physical.routers import Traits
 from mpcflow.runtime.deployment import Deployment
 from mpcflow.runtime.executors.executor import Key
+from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.task.inputs import parcel_for
+
+
+def is_for_p2p(stage: Shuffle, layout: Layout) -> bool:
+    """Whether the stage's rows should wait on disk, where there is a P2P shuffle."""
+    large = layout.many or (layout.spills and not stage.control)
+    return large and _is_all_to_all(traits_of(stage, layout.bounds[-1]))
+
+
+def _is_all_to_all(traits: Traits) -> bool:
+    return not (traits.stays or traits.to_all or traits.to_one is not None)
 
 
 class Exchange:
@@ -20,9 +32,7 @@ class Exchange:
     def __init__(self, deployment: Deployment, stage: Shuffle, name: str) -> None:
         self._deployment, self.name = deployment, name
         self.traits = traits = traits_of(stage, deployment.p)
-        self._all_to_all = not (traits.stays or traits.to_all or traits.to_one is not None)
-        large = deployment.layout.many or (deployment.layout.spills and not stage.control)
-        self.through_p2p = large and self._all_to_all and deployment.executor.has_p2p
+        self.through_p2p = is_for_p2p(stage, deployment.layout) and deployment.executor.has_p2p
         # A broadcast that may be large is weighed before any worker fetches it.
         self.is_weighed = deployment.layout.spills and traits.to_all
 
@@ -40,7 +50,7 @@ class Exchange:
             from mpcflow.runtime.exchange import p2p
 
             return [p2p.barrier(self.name, len(senders), tasks)]
-        if self._all_to_all and not self._deployment.executor.shares_memory:
+        if _is_all_to_all(self.traits) and not self._deployment.executor.shares_memory:
             keys = [(f"split-shuffle-{self.name}", sender, group) for sender in senders]
             for key in keys:
                 tasks[key] = Task(key, parcel_for, TaskRef((self.name, key[1])), group)

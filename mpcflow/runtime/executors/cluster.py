@@ -32,7 +32,7 @@ from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.metering.meter import Output
 from mpcflow.runtime.progress import Tick, ignore, say_compiling
 from mpcflow.runtime.task.allocator import reusing_memory
-from mpcflow.runtime.task.failures import pack_cause, unpack_cause
+from mpcflow.runtime.task.failures import WorkersDied, pack_cause, unpack_cause
 from mpcflow.runtime.task.inputs import Assignment
 from mpcflow.runtime.task.pipeline import Pipeline
 from mpcflow.runtime.tuning import Tuning
@@ -85,8 +85,6 @@ normalize_token.register(_Tasks, lambda tasks: uuid.uuid4().hex)
 class Cluster(Executor):
     """A `distributed.Client`, whose scheduler and workers have been checked."""
 
-    shares_memory = False
-
     def __init__(self, client: Client) -> None:
         self._client = client
         with self._worded():
@@ -103,7 +101,7 @@ class Cluster(Executor):
         self._threads = [address for _, address in sorted(places)]
         threads, limits = zip(*workers.values(), strict=True)
         self.resources = Resources(
-            len(workers), sum(threads), min(m or MEMORY_LIMIT for m in limits)
+            len(workers), sum(threads), min(m or MEMORY_LIMIT for m in limits), any(limits)
         )
 
     @cached_property
@@ -235,10 +233,7 @@ class Cluster(Executor):
             unpack_cause(error)
             raise
         except KilledWorker as error:
-            raise MpcflowError(
-                f"workers keep dying on task {error.task!r}, most often for want of memory. Look "
-                "at the plan for an overloaded server; raise p, or give the workers more memory."
-            ) from error
+            raise WorkersDied.on(error.task) from error
         except CancelledError as error:
             raise MpcflowError(
                 f"the cluster dropped the run's tasks ({error}). Check that the scheduler is up "

@@ -26,8 +26,11 @@ class Executor(ABC):
     """Runs graphs. A result that it keeps is a handle: a future, or the value itself."""
 
     resources: Resources
-    shares_memory: bool
     has_p2p: bool
+
+    @property
+    def shares_memory(self) -> bool:
+        return self.resources.in_process
 
     @abstractmethod
     def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:

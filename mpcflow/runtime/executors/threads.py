@@ -21,7 +21,6 @@ from mpcflow.runtime.tuning import Tuning
 class Threads(Executor):
     """Dask's threaded scheduler, in this process."""
 
-    shares_memory = True
     has_p2p = False
 
     def __init__(self) -> None:
@@ -29,7 +28,7 @@ class Threads(Executor):
         from distributed.system import MEMORY_LIMIT
 
         threads = dask.config.get("num_workers", None) or CPU_COUNT
-        self.resources = Resources(1, threads, MEMORY_LIMIT)
+        self.resources = Resources(1, threads, MEMORY_LIMIT, in_process=True)
 
     def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:
         def run_here(task: Assignment, values: Sequence[Any]) -> Output:

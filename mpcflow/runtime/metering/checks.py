@@ -9,7 +9,7 @@ import numpy as np
 
 from mpcflow.base.budget import Budget
 from mpcflow.runtime.metering.meter import Receipt
-from mpcflow.runtime.task.failures import Overloaded
+from mpcflow.runtime.task.failures import Overloaded, When
 from mpcflow.runtime.task.quota import Quota
 
 
@@ -18,8 +18,14 @@ def check_quota(receipts: Sequence[Receipt], quota: Quota) -> None:
     quota.take(sum(int(receipt.sent.bytes[0]) for receipt in receipts if receipt.sent))
 
 
-def check_budget(receipts: Sequence[Receipt], stages: Sequence[str], budget: Budget) -> None:
-    """Raise if what the senders hold for any server is over the budget."""
+def check_inboxes(
+    receipts: Sequence[Receipt],
+    stages: Sequence[str],
+    budget: Budget,
+    when: When,
+    refusal: type[Overloaded],
+) -> None:
+    """Raise the `refusal` if what the senders hold for any server is over the budget."""
     loads: dict[str, np.ndarray] = {}
     for stage, receipt in zip(stages, receipts, strict=True):
         assert receipt.sent is not None
@@ -31,8 +37,9 @@ def check_budget(receipts: Sequence[Receipt], stages: Sequence[str], budget: Bud
     keys: Counter[tuple[str, tuple[object, ...]]] = Counter()
     for stage, receipt in zip(stages, receipts, strict=True):
         keys.update({(stage, key): rows for key, to, rows in receipt.frequent if to == server})
-    raise Overloaded(
+    raise refusal(
         server,
         {stage: int(load[server]) for stage, load in loads.items()},
         [(stage, key, rows) for (stage, key), rows in keys.most_common(3)],
+        when,
     )

@@ -36,7 +36,6 @@ class MeasuredRound:
 
     stages: Mapping[str, Counts]
     turn: int | None
-    first_time: bool  # no earlier turn ran these stages
 
 
 @dataclass
@@ -51,7 +50,6 @@ class Ledger:
     column_bytes: dict[int, dict[str, int]] = field(default_factory=dict)
     left_out: dict[int, LeftOut] = field(default_factory=dict)
     workers: dict[str, WorkerLoad] = field(default_factory=lambda: defaultdict(WorkerLoad))
-    _seen: set[str] = field(default_factory=set)
 
     def enter(
         self, rounds: Sequence[Sequence[Shuffle]], receipts: Receipts, turn: int | None
@@ -93,8 +91,7 @@ class Ledger:
             self.column_bytes.setdefault(step, {})[column] = sum(by_group.values())
         for stages in rounds:
             loads = {stage.name: self._joined(received[stage.name]) for stage in stages}
-            self.rounds.append(MeasuredRound(loads, turn, self._seen.isdisjoint(loads)))
-            self._seen.update(loads)
+            self.rounds.append(MeasuredRound(loads, turn))
         if results:
             self.result = self._joined(results)
 

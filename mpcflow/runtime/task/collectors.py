@@ -33,8 +33,9 @@ _FREQUENT_KEYS = 8
 class Send:
     """Routes each server's rows, and packs them into an outbox.
 
-    Under a budget it also `counts` what it sends, so that the run can stop before an inbox is
-    built. With `p2p`, the name of a P2P shuffle, the outbox is handed over and not kept.
+    It `counts` what it sends where the run may have to stop before an inbox is built, and under a
+    budget also `finds_keys` that are frequent. With `p2p`, the name of a P2P shuffle, the outbox
+    is handed over and not kept.
     """
 
     where: str
@@ -44,6 +45,7 @@ class Send:
     schema: pa.Schema
     bounds: Sequence[int]
     counts: bool
+    finds_keys: bool
     quota: Quota
     p2p: str | None
 
@@ -77,7 +79,7 @@ class Send:
                 continue
             rows, servers = self._route(table, server, sides, receipt)
             scatter.add(table.select(self.schema.names), rows, servers)
-            if self.counts and self.traits.keys and rows is None:
+            if self.finds_keys and self.traits.keys and rows is None:
                 frequent.update(_frequent_keys(table.select(self.traits.keys), servers))
         receipt.frequent = [(*found, n) for found, n in frequent.most_common(_FREQUENT_KEYS)]
         return scatter.outbox()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import pickle
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import cloudpickle
@@ -14,6 +16,17 @@ from mpcflow.base.user_code import original, summary
 from mpcflow.physical.functions import TypeLearned
 
 _ENGINE = tuple(str(Path(__file__).parents[2] / layer) for layer in ("base", "physical", "runtime"))
+
+
+@dataclass(frozen=True)
+class When:
+    """A round of a run, and its turn of the innermost loop. Both count from 1."""
+
+    index: int
+    turn: int | None = None
+
+    def __str__(self) -> str:
+        return f"round {self.index}" + (f", turn {self.turn}" if self.turn else "")
 
 
 class Overloaded(Exception):
@@ -28,9 +41,32 @@ class Overloaded(Exception):
         server: int,
         loads: dict[str | None, int],
         keys: list[tuple[str, tuple[object, ...], int]],
+        when: When | None = None,
     ) -> None:
-        super().__init__(server, loads, keys)
-        self.server, self.loads, self.keys = server, loads, keys
+        super().__init__(server, loads, keys, when)
+        self.server, self.loads, self.keys, self.when = server, loads, keys, when
+
+
+class InboxTooLarge(Overloaded):
+    """What the senders hold for one server would end its worker. `loads` are bytes."""
+
+
+class WorkersDied(MpcflowError):
+    """Dask gave up on `task`. A run adds the `stages` that it `receives` or sends, and `when`."""
+
+    task: object = None
+    stages: Sequence[str] = ()
+    receives = False
+    when: When | None = None
+
+    @classmethod
+    def on(cls, task: object) -> WorkersDied:
+        error = cls(
+            f"workers keep dying on task {task!r}, most often for want of memory. "
+            "Raise p, or give the workers more memory."
+        )
+        error.task = task
+        return error
 
 
 def located(
