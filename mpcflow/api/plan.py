@@ -252,7 +252,7 @@ class Plan(View, Generic[F]):
         if inbox := fatal_inbox(draft, executor.resources):
             planner = self._planner.on(executor)
             raise BudgetExceeded(inbox_refusal(planner, draft, inbox, written=written), self)
-        deployment = Deployment.of(executor, self.p, seed, draft.bytes, rows=draft.rows)
+        deployment = Deployment.of(executor, self.p, seed, self._model.bytes, rows=draft.rows)
         is_firm = deployment.large and not doubt(self._model)
         if is_firm and (text := warning(self._model, executor.resources, written=written)):
             warnings.warn(text, RuntimeWarning, stacklevel=3)
@@ -352,7 +352,7 @@ def make_plan(
 def _advice(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
     yield from advise(planner, draft, mode)
     if mode in ("scan", "sample") and warning(Model(draft), planner.executor.resources):
-        yield from remedies(planner, draft, second_look(draft, mode))
+        yield from remedies(planner, draft)
 
 
 def _first_draft(

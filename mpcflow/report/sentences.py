@@ -223,11 +223,10 @@ def memory(figures: Figures) -> Iterator[str]:
         return
     text = f"{'This process' if need.get('in_process') else 'A worker'} needs "
     text += f"~{size(need['per_worker'])}"
-    text += "" if need["limit"] is None else f" and has {size(need['limit'])}"
     if need.get("stage") is not None:
         when = round_name({"index": need.get("round"), "turn": need.get("turn")}).lower()
-        text += f', at stage "{need["stage"]}"' + (f" in {when}" if need.get("round") else "")
-    parts = [f"{text}."]
+        text += f' at stage "{need["stage"]}"' + (f" in {when}" if need.get("round") else "")
+    parts = [f"{text}." if need["limit"] is None else f"{text}, and has {size(need['limit'])}."]
     if not need.get("in_process") and _is_much_less(need.get("unspillable"), need):
         parts.append(f"Dask can spill all but ~{size(need['unspillable'])}.")
     if _is_much_less(need.get("if_written"), need):

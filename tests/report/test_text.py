@@ -1,6 +1,7 @@
 """Run with UPDATE_SNAPSHOTS=1 to accept a change of the text."""
 
 import os
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -91,3 +92,42 @@ def test_preview():
     ]
     wide = preview(pa.table({f"column {n}": ["x" * 99] for n in range(9)}), 1)
     assert "2 of 9 columns" in wide
+
+
+def doubling(turns, **more):
+    rows = [samples.spread(4, 64 * (turn + 1)) for turn in range(turns)]
+    rounds = [
+        (turn, [samples.stage("shuffle", "RoundRobin", [], each, basis="estimate")])
+        for turn, each in enumerate(rows, 1)
+    ]
+    figures = samples.figures(4, rounds, samples.stage("", "", ["shuffle"], rows[-1]))
+    figures["predicted"] |= more
+    return figures
+
+
+def test_a_plan_of_many_turns_is_folded():
+    text = plan_text(doubling(50))
+    assert len(text.split("\n")) < 25
+    assert re.search(r"turns 2–\d+ +rounds 2–\d+ +~\d+ ", text)
+
+
+def test_a_loop_within_a_loop_is_folded_as_one():
+    figures = doubling(60)
+    for each in figures["rounds"]:
+        each["turn"] = (each["index"] - 1) % 3 + 1
+    text = plan_text(figures)
+    assert len(text.split("\n")) < 25
+    assert re.search(r"\d\d turns +rounds 2–", text)
+
+
+def test_totals_that_leave_turns_out_are_lower_limits():
+    text = plan_text(doubling(3, at_least=True))
+    assert re.search(r"r ≥ 3 rounds, L ≥ ~\d+ rows .*, C ≥ ~", text)
+    assert "IN ≤ C" not in text
+
+
+def test_a_rehearsed_stage_has_no_range():
+    figures = doubling(1)
+    predicted = figures["rounds"][0]["stages"][0]["predicted"]
+    predicted |= {"low": predicted["L"], "high": predicted["L"], "why": "rehearsed in full"}
+    assert re.search(r"shuffle .* rehearsed\n", plan_text(figures))

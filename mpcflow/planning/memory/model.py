@@ -62,16 +62,26 @@ class Peak:
 
 
 class Model:
-    """What `draft` takes on workers of any number and size."""
+    """What `draft` takes on workers of any number and size. Its servers have `bytes` at once."""
 
     def __init__(self, draft: Draft) -> None:
         self.draft, self.volumes = draft, volumes(draft)
-        self._bytes = draft.bytes
-        self._process = PROCESS_BYTES + _NUMBA_BYTES * is_large(rows=draft.rows, size=self._bytes)
+        self.bytes = max(draft.bytes, self._surely_sent())
+        self._process = PROCESS_BYTES + _NUMBA_BYTES * is_large(rows=draft.rows, size=self.bytes)
+
+    def _surely_sent(self) -> float:
+        """The most bytes that a round sends of rows whose number is known, if not their servers."""
+        rows = self.draft.forecast.step_rows
+        rounds = (each for segment in self.draft.program.segments for each in segment.rounds)
+        sent = (
+            sum(rows.get(stage.step, 0) * self.volumes[stage].width for stage in stages)
+            for stages in rounds
+        )
+        return max(sent, default=0)
 
     def peak(self, resources: Resources, *, written: bool = False) -> Peak:
         """The peak of a run that keeps its result, or has it `written` to files."""
-        site = _Site(resources, Layout.of(self.draft.p, self._bytes, resources), self.volumes)
+        site = _Site(resources, Layout.of(self.draft.p, self.bytes, resources), self.volumes)
         segments = self.draft.program.segments
         needs = [
             need
@@ -162,7 +172,7 @@ class _Site:
             if isinstance(node, Slot):
                 stored += self._share(self._by_group(self.volumes[node].bytes))
         for step in steps:
-            goal, start, made = step.goal, step.after_round, self._share(self._made(step))
+            goal, start, made = step.goal, step.after_round, self._share(self._made(step), step)
             if isinstance(goal, Job):
                 stored[start:] += 0 if written else made
                 continue
@@ -193,11 +203,14 @@ class _Site:
     def _by_group(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.layout.bounds[:-1])
 
-    def _share(self, by_group: np.ndarray) -> float:
-        """The most of it that one worker has. Left to itself, Dask may give one a task more."""
-        return _top(
-            by_group, math.ceil(len(by_group) / self.resources.workers) + (not self.layout.pinned)
-        )
+    def _share(self, by_group: np.ndarray, step: Step | None = None) -> float:
+        """The most of it that one worker has.
+
+        Unless tasks are pinned, or placed by a P2P shuffle, Dask may give a worker twice its share.
+        """
+        placed = self.layout.pinned or step is None or any(map(self._is_on_disk, step.inputs))
+        even = math.ceil(len(by_group) / self.resources.workers)
+        return _top(by_group, even if placed else 2 * even)
 
 
 def _top(values: np.ndarray, count: int) -> float:

@@ -24,7 +24,7 @@ from mpcflow.runtime.task.failures import When, WorkersDied
 _WORTH_SAYING = 0.8  # of the present need
 
 
-def remedies(planner: Planner, draft: Draft, mode: str, *, written: bool = False) -> Iterator[str]:
+def remedies(planner: Planner, draft: Draft, *, written: bool = False) -> Iterator[str]:
     """Other strategies and a larger `p` that fit the planner's workers; else larger workers."""
     resources, model = planner.executor.resources, Model(draft)
     peak = model.peak(resources, written=written)
@@ -34,7 +34,7 @@ def remedies(planner: Planner, draft: Draft, mode: str, *, written: bool = False
     def need(p: int, picks: Picks | None) -> float:
         planner.forget()
         try:
-            other = planner.draft(p, mode, picks)
+            other = planner.draft(p, "sample", picks)
         except MpcflowError:  # an alternative that fails must not hide the rest
             return math.inf
         return Model(other).peak(resources, written=written).least(resources)
@@ -98,10 +98,10 @@ def _looked_into(
     advice: list[str] = []
     drafts = [draft]
     with suppress(MpcflowError):  # the workers may not be back yet
-        again, mode = redraft(planner, draft, inbox)
+        again, _ = redraft(planner, draft, inbox)
         drafts.append(again)
         if all(is_known(heaviest(again.forecast)[name].load) for name in inbox.stages):
-            advice = list(remedies(planner, again, mode, written=written))
+            advice = list(remedies(planner, again, written=written))
     for each in drafts if inbox.stages and not inbox.keys else ():
         loads = {name: heaviest(each.forecast)[name].load for name in inbox.stages}
         if all(is_known(load) and load.bytes is not None for load in loads.values()):
