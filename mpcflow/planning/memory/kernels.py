@@ -69,11 +69,11 @@ def _indexed(stream: Stream) -> np.ndarray:
 
 def _function(node: Map, kernel: Function, inputs: Sequence[Stream], output: Volume) -> np.ndarray:
     """The inputs in the function's format, and its result both in that format and in Arrow's."""
-    copies = _FUNCTION_COPIES[kernel._format]
+    copies = _FUNCTION_COPIES[kernel.format]
     given = np.sum([each.unread + copies * each.volume.bytes for each in inputs], axis=0)
     sides = zip([*node.inputs, node], [*(each.volume for each in inputs), output], strict=True)
     objects = sum(
-        volume.rows * _objects(kernel._format, len(schema_of(side)), volume)
+        volume.rows * _objects(kernel.format, len(schema_of(side)), volume)
         for side, volume in sides
     )
     return given + 2 * output.bytes + objects * _OBJECT_BYTES
