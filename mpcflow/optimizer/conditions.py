@@ -29,10 +29,10 @@ def filter_into_filter(node: Node, shared: Callable[[Node], bool]) -> Node | Non
     terms = conjuncts(node.condition)
     if shared(below) or len(terms) >= _MOST_MERGED:
         return None
-    moved = [term for term in terms if not _can_fail(term, node)]
+    moved = [term for term in terms if not can_fail(term, node)]
     if not moved:
         return None
-    return _with_rest(node, moved, replace(below, condition=conjunction([below.condition, *moved])))
+    return with_rest(node, moved, replace(below, condition=conjunction([below.condition, *moved])))
 
 
 def filter_below_projection(node: Node, shared: Callable[[Node], bool]) -> Node | None:
@@ -45,7 +45,7 @@ def filter_below_projection(node: Node, shared: Callable[[Node], bool]) -> Node 
     if not moved:
         return None
     condition = renamed(conjunction(moved), copies)
-    return _with_rest(node, moved, below.on([_filter_of(below, 0, condition, node)]))
+    return with_rest(node, moved, below.on([filter_of(below, 0, condition, node)]))
 
 
 def filter_below_union(node: Node, shared: Callable[[Node], bool]) -> Node | None:
@@ -58,7 +58,7 @@ def filter_below_union(node: Node, shared: Callable[[Node], bool]) -> Node | Non
             kinds = {schema_of(each).field(name).type for each in (below, *below.inputs)}
             # Integers of any width compare alike, but their arithmetic overflows differently.
             if len(kinds) > 1 and (
-                _can_fail(term, node) or not all(map(pa.types.is_integer, kinds))
+                can_fail(term, node) or not all(map(pa.types.is_integer, kinds))
             ):
                 return False
         return True
@@ -66,8 +66,8 @@ def filter_below_union(node: Node, shared: Callable[[Node], bool]) -> Node | Non
     moved = [] if shared(below) else _movable(node, means_the_same_in_each)
     if not moved:
         return None
-    branches = [_filter_of(below, i, conjunction(moved), node) for i in range(len(below.inputs))]
-    return _with_rest(node, moved, below.on(branches))
+    branches = [filter_of(below, i, conjunction(moved), node) for i in range(len(below.inputs))]
+    return with_rest(node, moved, below.on(branches))
 
 
 def filter_into_source(node: Node, shared: Callable[[Node], bool]) -> Node | None:
@@ -84,18 +84,18 @@ def _movable(node: Filter, may_move: Callable[[Term], bool]) -> list[Term]:
     """The conjuncts to move. One that can fail goes only with all those that may guard it."""
     terms = conjuncts(node.condition)
     moved = list(filter(may_move, terms))
-    return terms if len(moved) == len(terms) else [t for t in moved if not _can_fail(t, node)]
+    return terms if len(moved) == len(terms) else [t for t in moved if not can_fail(t, node)]
 
 
-def _can_fail(term: Term, node: Filter) -> bool:
+def can_fail(term: Term, node: Filter) -> bool:
     return bind(term, schema_of(node.inputs[0]), node.name).can_fail
 
 
-def _filter_of(parent: Node, i: int, condition: Term, origin: Filter) -> Filter:
+def filter_of(parent: Node, i: int, condition: Term, origin: Filter) -> Filter:
     step = derived_step(origin.step, parent.step, i)
     return replace(origin, inputs=(parent.inputs[i],), condition=condition, step=step)
 
 
-def _with_rest(node: Filter, moved: Sequence[Term], below: Node) -> Node:
+def with_rest(node: Filter, moved: Sequence[Term], below: Node) -> Node:
     rest = [term for term in conjuncts(node.condition) if term not in moved]
     return replace(node, inputs=(below,), condition=conjunction(rest)) if rest else below

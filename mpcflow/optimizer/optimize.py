@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from mpcflow.optimizer import conditions, top_k, unions
+from mpcflow.optimizer import conditions, functions, top_k, unions
 from mpcflow.optimizer.subplans import share_subplans
 from mpcflow.physical.nodes import Node, upstream
 
@@ -19,6 +19,7 @@ RULES: tuple[Rule, ...] = (
     conditions.filter_into_filter,
     conditions.filter_below_projection,
     conditions.filter_below_union,
+    functions.filter_below_function,
     conditions.filter_into_source,
     top_k.limit_into_sort,
 )

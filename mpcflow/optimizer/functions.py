@@ -1,0 +1,51 @@
+"""What may cross a user's function, by its declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mpcflow.expr.terms import columns_of, conjunction, conjuncts
+from mpcflow.logical.nodes import Filter
+from mpcflow.logical.schemas import schema_of, trial_of
+from mpcflow.optimizer.conditions import can_fail, filter_of, with_rest
+from mpcflow.physical.declarations.function import Declared
+from mpcflow.physical.declarations.rows import Each
+from mpcflow.physical.nodes import Map, Node
+from mpcflow.physical.server import Server
+
+
+def filter_below_function(node: Node, shared: Callable[[Node], bool]) -> Node | None:
+    """Filter(Map(x, rows="each", keeps=[a]), a > 1)  ->  Map(Filter(x, a > 1))
+
+    Under `per_group`, a condition on kept keys takes whole groups away, and so passes too.
+    """
+    if not isinstance(node, Filter) or not isinstance(below := node.inputs[0], Map):
+        return None
+    function = below.kernel
+    if not isinstance(function, Declared) or not isinstance(function.rows, Each):
+        return None
+    if shared(below) or function.takes_server:  # with fewer rows it would draw other numbers
+        return None
+    given, result = schema_of(below.inputs[0]), schema_of(below)
+    passing = {
+        name
+        for name in set(function.keeps).intersection(function.rows.keys or given.names)
+        if given.field(name).type == result.field(name).type
+    }
+    terms = conjuncts(node.condition)
+    moved = [term for term in terms if columns_of(term) <= passing and not can_fail(term, node)]
+    if not moved or not _is_as_declared(below, function, function.rows):
+        return None
+    first = filter_of(below, 0, conjunction(moved), node)
+    return with_rest(node, moved, below.on([first, *below.inputs[1:]]))
+
+
+def _is_as_declared(node: Map, function: Declared, rows: Each) -> bool:
+    """Tried on the first rows, because the run will check only those that the filter leaves."""
+    try:
+        part, *sides = map(trial_of, node.inputs)
+        result = function.call(Server(0, 1), part, *sides)
+        function.check(result, part, *sides)
+        return len(result) > 0 and function.is_independent(Server(0, 1), rows.pieces(part), sides)
+    except Exception:  # the run will meet it, or else it came of rows that were not routed
+        return False
