@@ -95,6 +95,37 @@ def test_kmeans(example):
     np.testing.assert_allclose(np.column_stack([centres["x"], centres["y"]]), expected, atol=1e-3)
 
 
+def test_spanning_forest(example):
+    size, u, v = example["VERTICES"], example["u"], example["v"]
+    weights = np.full((size, size), np.inf)
+    np.minimum.at(weights, (u, v), example["graph"].collect()["weight"].to_numpy())
+    expected = sparse.csgraph.minimum_spanning_tree(weights)
+    u, v, weight = (result(example)[name].to_numpy() for name in ("u", "v", "weight"))
+    assert (len(weight), weight.sum()) == (expected.nnz, expected.sum())
+    trees, _ = sparse.csgraph.connected_components(sparse.coo_array((weight, (u, v)), (size, size)))
+    assert trees == size - len(weight)
+
+
+def test_list_ranking(example):
+    order = example["order"]
+    assert np.array_equal(result(example).sort_by("rank")["node"], order[::-1])
+    assert np.array_equal(np.sort(result(example)["rank"]), np.arange(len(order)) + 1)
+    assert measured(example["run"])["r"] == 15
+    assert measured(example["run"])["L"] < 1.1 * 2 * len(order) / 8
+
+
+def test_tf_idf(example):
+    counts = np.zeros((example["DOCUMENTS"], 2000))
+    for doc, text in enumerate(example["texts"]):
+        np.add.at(counts[doc], [int(word[1:]) for word in text.split()], 1)
+    expected = counts * np.log(len(counts) / np.maximum(1, np.count_nonzero(counts, axis=0)))
+    got = result(example)
+    words = [int(word[1:]) for word in got["word"].to_pylist()]
+    assert got.num_rows == np.count_nonzero(counts)
+    np.testing.assert_allclose(got["tf_idf"], expected[got["doc"].to_numpy(), words])
+    assert measured(example["run"])["L"] <= 2000
+
+
 def test_tpch_q3(example):
     sql = """SELECT l_orderkey, o_orderdate, o_shippriority,
                     sum(l_extendedprice * (1 - l_discount)) AS revenue
