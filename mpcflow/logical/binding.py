@@ -100,7 +100,9 @@ class _Binder:
         return new
 
     def _typed(self, node: Map, function: Function) -> Map:
-        """A user's function, held to one schema, so that no rewrite needs another trial."""
+        """A function, held to one schema, so that no rewrite needs another trial."""
+        if self._operator is not None:
+            function = function.as_builtin()
         if node.step in self._learned:
             return replace(node, kernel=function.with_schema(self._learned[node.step]))
         typed = replace(node, kernel=function.with_schema(schema_of(node)))

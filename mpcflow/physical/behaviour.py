@@ -34,6 +34,13 @@ class Filters(NoMoreRows):
 
 
 @dataclass(frozen=True)
+class Expands(Behaviour):
+    """Each row of the only input gives one for each item of its list in `column`."""
+
+    column: str
+
+
+@dataclass(frozen=True)
 class KeepsRows(NoMoreRows):
     """Keeps the first input's rows, but reorders them or adds columns that depend on order."""
 

@@ -71,6 +71,12 @@ class Function(Kernel):
         fixed._schema, fixed._same = schema, False
         return fixed
 
+    def as_builtin(self) -> Self:
+        """The same function, as a step of one of the library's own operators."""
+        own = copy.copy(self)
+        own.builtin = True
+        return own
+
     def schema(self, *inputs: pa.Schema) -> pa.Schema | None:
         return inputs[0] if self._same else self._schema
 
@@ -109,7 +115,7 @@ class Function(Kernel):
         arguments = [from_arrow(table, self.format) for table in tables]
         options = {"server": server} if self.takes_server else {}
         # A generator's code runs only as its rows are read.
-        table = contained(lambda: _as_table(self._function(*arguments, **options), schema))
+        table = contained(lambda: as_table(self._function(*arguments, **options), schema))
         if table is None or not table.num_columns:
             return None
         # These formats hand over a category's values, and not their order.
@@ -146,7 +152,8 @@ class Function(Kernel):
         return pa.Table.from_arrays(columns, schema=schema)
 
 
-def _as_table(result: object, schema: pa.Schema | None) -> pa.Table | None:
+def as_table(result: object, schema: pa.Schema | None) -> pa.Table | None:
+    """What a function returned, as a table. None is no rows."""
     try:
         return None if result is None else to_arrow(result, like=schema)
     except NotATable:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import numpy as np
 import pyarrow as pa
 
@@ -13,30 +11,13 @@ from mpcflow.compute.jit.decorator import compiled
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.ordering.order import Order, sort_indices
 from mpcflow.compute.tables import take
-from mpcflow.physical.kernel import Local
 from mpcflow.physical.server import Server
 
 _LINK = ["vertex", "parent"]
-_FLAG = pa.schema({"flag": pa.bool_()})
+FLAG = pa.schema({"flag": pa.bool_()})
 
 
-class Steps:
-    """The kernels, for edges from `src` to `dst` whose vertices have the type `kind`."""
-
-    def __init__(self, src: str, dst: str, kind: pa.DataType) -> None:
-        links = pa.schema({"vertex": kind, "parent": kind})
-        owned, asker = pa.field("owned", pa.bool_()), pa.field("asker", pa.int32())
-        start = partial(_start, (src, dst), kind)
-        self.start = Local("components.start", start, links, needs=[{src, dst}])
-        self.contract = Local("components.contract", _contract, links.append(owned))
-        self.ask = Local("components.ask", _ask, links.remove(1).append(asker))
-        self.answer = Local("components.answer", _answer, links.append(asker))
-        self.jump = Local("components.jump", _jump, links)
-        self.busy = Local("components.busy", _busy, _FLAG)
-        self.done = Local("components.done", _done, _FLAG)
-
-
-def _start(ends: tuple[str, str], kind: pa.DataType, server: Server, edges: pa.Table) -> pa.Table:
+def start(ends: tuple[str, str], kind: pa.DataType, edges: pa.Table) -> pa.Table:
     """A link for each vertex, to the smallest one that this server's edges connect it with."""
     columns = [cast_keys(edges[name], kind) for name in ends]
     nulls = [null_keys(edges.select([name])) for name in ends]
@@ -52,7 +33,7 @@ def _start(ends: tuple[str, str], kind: pa.DataType, server: Server, edges: pa.T
     return _links(vertices, np.arange(count), roots[:count])
 
 
-def _contract(server: Server, links: pa.Table) -> pa.Table:
+def contract(links: pa.Table) -> pa.Table:
     """Link each vertex to the smallest that it is connected with here, and say if it is ours."""
     vertices, (children, parents) = _ranked(links["vertex"], links["parent"])
     roots = _least_connected(children, parents, len(vertices))
@@ -62,14 +43,14 @@ def _contract(server: Server, links: pa.Table) -> pa.Table:
     return _links(vertices, kept, roots[kept]).append_column("owned", pa.array(owned[kept]))
 
 
-def _ask(server: Server, links: pa.Table) -> pa.Table:
+def ask(links: pa.Table, server: Server) -> pa.Table:
     """Each parent once, with this server's number."""
     parents = links.select(["parent"])
     distinct = take(parents, factorize(parents)[1])["parent"]
     return pa.table({"vertex": distinct, "asker": np.full(len(distinct), server.index, np.int32)})
 
 
-def _answer(server: Server, asked: pa.Table, own: pa.Table, hooks: pa.Table) -> pa.Table:
+def answer(asked: pa.Table, own: pa.Table, hooks: pa.Table) -> pa.Table:
     """The smallest parent of each vertex that was asked for, unless it is a root."""
     links = pa.concat_tables([own, hooks])
     index = KeyIndex(asked.select(["vertex"]))
@@ -85,7 +66,7 @@ def _answer(server: Server, asked: pa.Table, own: pa.Table, hooks: pa.Table) -> 
     return answers.append_column("asker", asked["asker"].take(rows))
 
 
-def _jump(server: Server, links: pa.Table, answers: pa.Table) -> pa.Table:
+def jump(links: pa.Table, answers: pa.Table) -> pa.Table:
     """Move each link to its parent's parent."""
     found = KeyIndex(answers.select(["vertex"])).find(links.select(["parent"]), nulls_equal=False)
     parents = pa.concat_tables([answers.select(["parent"]), links.select(["parent"])])
@@ -93,13 +74,14 @@ def _jump(server: Server, links: pa.Table, answers: pa.Table) -> pa.Table:
     return pa.table([links["vertex"], take(parents, rows)["parent"]], _LINK)
 
 
-def _busy(server: Server, answers: pa.Table, hooks: pa.Table) -> pa.Table:
+def busy(answers: pa.Table, hooks: pa.Table) -> pa.Table:
     """One row if a link changes here in this turn, else none."""
-    return pa.table([[True] if answers.num_rows or hooks.num_rows else []], schema=_FLAG)
+    return pa.table([[True] if answers.num_rows or hooks.num_rows else []], schema=FLAG)
 
 
-def _done(server: Server, busy: pa.Table) -> pa.Table:
-    return pa.table([[not busy.num_rows] if server.index == 0 else []], schema=_FLAG)
+def done(busy: pa.Table, server: Server) -> pa.Table:
+    """Whether no server is busy, said by the one that has gathered their flags."""
+    return pa.table([[not busy.num_rows] if server.index == 0 else []], schema=FLAG)
 
 
 def _ranked(*columns: pa.ChunkedArray) -> tuple[pa.ChunkedArray, list[np.ndarray]]:

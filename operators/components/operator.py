@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import pyarrow as pa
 
 from mpcflow.base.coercion import common_type
@@ -11,7 +13,8 @@ from mpcflow.expr.builder import col
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
 from mpcflow.logical.verbs.relation import R, Relation, apply, lowers
-from mpcflow.operators.components.local import Steps
+from mpcflow.operators.components import local
+from mpcflow.physical.declarations.rows import at_most
 from mpcflow.physical.routers import Gather, To
 
 # About log2(V) are needed.
@@ -44,12 +47,17 @@ def _components(node: Components, context: Context, edges: Relation) -> Algorith
     of others' vertices to their owners (hooks), and moves its own to the parent's parent. It sends
     any vertex once, so a hub costs p rows. Two rounds a turn, with L = O((V + E)/p).
     """
-    steps = Steps(node.src, node.dst, _vertex_type(edges.schema, node.src, node.dst))
-    links = edges.map_partitions(steps.start).shuffle("vertex", name="vertices")
+    ends, kind = (node.src, node.dst), _vertex_type(edges.schema, node.src, node.dst)
+    links = edges.map_partitions(
+        partial(local.start, ends, kind),
+        schema={"vertex": kind, "parent": kind},
+        name="components.start",
+        reads=sorted(set(ends)),
+    ).shuffle("vertex", name="vertices")
     done: dict[Relation, Relation] = {}
 
     def turn(state: Relation) -> Relation:
-        new, done[new] = _turn(steps, state)
+        new, done[new] = _turn(state)
         return new
 
     stars = links.iterate(turn, max_turns=_MAX_TURNS, until=lambda old, new: done.pop(new))
@@ -57,17 +65,20 @@ def _components(node: Components, context: Context, edges: Relation) -> Algorith
     return Algorithm("hook and jump", stars.rename({"parent": "component"}), bound)
 
 
-def _turn(steps: Steps, state: Relation) -> tuple[Relation, Relation]:
+def _turn(state: Relation) -> tuple[Relation, Relation]:
     """The next state, and whether it is the last. Both are known after two rounds."""
-    links = state.map_partitions(steps.contract)
+    link, asker = state.schema, pa.field("asker", pa.int32())
+    links = state.map_partitions(local.contract, schema=link.append(pa.field("owned", pa.bool_())))
     own, foreign = (links.filter(which).drop("owned") for which in (col("owned"), ~col("owned")))
     hooks = foreign.shuffle("vertex", name="components.hooks")
-    asked = own.map_partitions(steps.ask).shuffle("vertex", name="components.asked")
-    answers = asked.map_partitions(steps.answer, own, hooks)
+    asked = own.map_partitions(local.ask, schema=link.remove(1).append(asker), reads=["parent"])
+    asked = asked.shuffle("vertex", name="components.asked")
+    answers = asked.map_partitions(local.answer, own, hooks, schema=link.append(asker))
     heard = answers.shuffle(To("asker"), name="components.heard")
-    busy = answers.map_partitions(steps.busy, hooks)
+    jumped = own.map_partitions(local.jump, heard, schema=link, keeps=["vertex"], rows="same")
+    busy = answers.map_partitions(local.busy, hooks, schema=local.FLAG, rows=at_most(1))
     busy = busy.shuffle(Gather(), name="components.busy", control=True)
-    return own.map_partitions(steps.jump, heard).union(hooks), busy.map_partitions(steps.done)
+    return jumped.union(hooks), busy.map_partitions(local.done, schema=local.FLAG, rows=at_most(1))
 
 
 def _vertex_type(schema: pa.Schema, src: str, dst: str) -> pa.DataType:
