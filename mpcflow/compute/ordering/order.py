@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError, column_names, require_choice
 from mpcflow.compute.buffers import flat, integers
@@ -50,6 +51,12 @@ class Order:
         """All of `columns` in one direction, nulls last."""
         return cls(columns, (descending,) * len(columns))
 
+    def within(self, keys: Sequence[str]) -> Order:
+        """The ascending `keys`, with ties decided by this order."""
+        ways = dict.fromkeys(keys, False)
+        ways |= {n: way for n, way in zip(self.columns, self.descending, strict=True) if n not in ways}
+        return Order(tuple(ways), tuple(ways.values()), self.nulls_first)
+
     def then(self, column: str) -> Order:
         """This order, with ties decided by an ascending `column`."""
         return Order((*self.columns, column), (*self.descending, False), self.nulls_first)
@@ -77,6 +84,17 @@ def sorted_rows(table: pa.Table, order: Order) -> pa.Table:
     if table.num_rows < 2:
         return table
     return permute(table, inverse(sort_indices(table, order)), [0, table.num_rows])[0]
+
+
+def run_heads(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    """Which rows differ in `columns` from the row before them. The first row does."""
+    heads = np.zeros(table.num_rows, bool)
+    heads[:1] = True
+    if table.num_rows > 1:
+        for (level,) in _levels(Order.by(*columns), table):
+            values = level.column().values
+            heads[1:] |= np.asarray(pc.not_equal(values[1:], values[:-1]))
+    return heads
 
 
 def intervals(table: pa.Table, splitters: pa.Table, order: Order) -> np.ndarray:

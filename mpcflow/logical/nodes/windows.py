@@ -2,6 +2,16 @@
 
 from __future__ import annotations
 
+import datetime
+import math
+import numbers
+from decimal import Decimal
+
+import pyarrow as pa
+
+from mpcflow.base.errors import MpcflowError, require_columns, require_distinct
+from mpcflow.base.plain_types import is_number, value_type
+from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order
 from mpcflow.logical.nodes.groups import Measure
 from mpcflow.logical.nodes.operator import Operator, node
@@ -16,5 +26,69 @@ class Window(Operator):
     order: Order  # it may have no columns
     outputs: tuple[Measure, ...]
 
+    def schema(self, *inputs: pa.Schema) -> None:
+        """Check the columns and the frames. The functions' types are the lowering's."""
+        (schema,) = inputs
+        require_keys(schema, [*self.keys, *self.order.columns], "over")
+        require_distinct([*schema.names, *(output.name for output in self.outputs)], "over")
+        for output in self.outputs:
+            require_columns(schema, output.columns, output.name)
+            _require_condition(schema, output)
+            if output.frame is not None:
+                check = _require_rows if output.frame.unit == "rows" else self._require_distance
+                for offset in (output.frame.start, output.frame.end):
+                    if offset is not None:
+                        check(schema, offset, output.name)
+
+    def _require_distance(self, schema: pa.Schema, offset: object, where: str) -> None:
+        if not offset and isinstance(offset, numbers.Number | datetime.timedelta):
+            return
+        if len(self.order.columns) != 1:
+            raise MpcflowError(
+                f"{where}: a range of {offset!r} needs one order_by column, not "
+                f"{len(self.order.columns)}. To count rows, use rows=."
+            )
+        (name,) = self.order.columns
+        kind = value_type(schema.field(name).type)
+        if is_number(kind):
+            fits, wanted = _is_finite(offset), "a finite number"
+        elif pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+            days = pa.types.is_date(kind) and _is_whole(offset)
+            fits, wanted = days or isinstance(offset, datetime.timedelta), "a datetime.timedelta"
+        else:
+            fits, wanted = False, "0"
+        if not fits:
+            raise MpcflowError(
+                f"{where}: column {name!r} is {kind}, so an end of its range must be {wanted} "
+                f"or None, not {offset!r}."
+            )
+
     def __str__(self) -> str:
         return ", ".join(output.name for output in self.outputs)
+
+
+def _require_condition(schema: pa.Schema, output: Measure) -> None:
+    if output.where is None:
+        return
+    require_columns(schema, [output.where], output.name)
+    kind = schema.field(output.where).type
+    if value_type(kind) not in (pa.bool_(), pa.null()):
+        raise MpcflowError(
+            f"{output.name}: the filter {output.where!r} is {kind}. Give a condition instead."
+        )
+
+
+def _require_rows(schema: pa.Schema, offset: object, where: str) -> None:
+    if not _is_whole(offset):
+        raise MpcflowError(
+            f"{where}: an end of rows= must be a whole number or None, not {offset!r}. "
+            "For a distance in the order_by column, use range=."
+        )
+
+
+def _is_whole(offset: object) -> bool:
+    return isinstance(offset, numbers.Integral) and not isinstance(offset, bool)
+
+
+def _is_finite(offset: object) -> bool:
+    return _is_whole(offset) or (isinstance(offset, float | Decimal) and math.isfinite(offset))
