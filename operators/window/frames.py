@@ -119,7 +119,9 @@ def _shifted(
     if pa.types.is_temporal(kind):
         tick = _DAY if pa.types.is_date32(kind) else _NANOSECONDS[getattr(kind, "unit", "ms")]
         edge = replace(edge, offset=edge.offset / tick)
-        probes, rows = (each.view(pa.type_for_alias(f"int{kind.bit_width}")) for each in (probes, rows))
+        probes, rows = (
+            each.view(pa.type_for_alias(f"int{kind.bit_width}")) for each in (probes, rows)
+        )
     steps = sign * (math.floor if edge.after else math.ceil)(edge.offset * Fraction(10) ** scale)
     if pa.types.is_integer(probes.type) and _is_small(steps, probes, rows):
         return pc.add(probes.cast(pa.int64()), steps), rows.cast(pa.int64())

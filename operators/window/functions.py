@@ -19,6 +19,7 @@ from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.casts import cast
 from mpcflow.logical.nodes import Measure
 from mpcflow.operators import sums
+from mpcflow.operators.aggregate import functions as aggregates
 from mpcflow.operators.window.frames import (
     END,
     PARTITION,
@@ -37,21 +38,22 @@ from mpcflow.operators.window.states import (
     ExactSum,
     Extreme,
     FloatSum,
-    Moments,
+    Merged,
     Nth,
+    PeerGroups,
     State,
     picked,
 )
 
 RANKINGS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile")
 # Repeated values make no difference to these.
-IDEMPOTENT = ("min", "max", "any", "all", "first", "last")
+_IDEMPOTENT = (
+    *("min", "max", "any", "all", "first", "last", "nth_value"),
+    *("arg_min", "arg_max", "bit_and", "bit_or"),
+)
+_HOLISTIC = ("count_distinct", "list", "string_agg", "quantile", "median", "mode")
 
 ROWS = Count(None, None)
-
-
-class PeerGroups(Count):
-    """How many groups of peers begin. Its `where` is a column that the kernels add."""
 
 
 def _first(*fields: Any) -> Any:
@@ -60,12 +62,21 @@ def _first(*fields: Any) -> Any:
 
 @dataclass(frozen=True)
 class Function:
-    """An output column. `finish` gets the fields of each of `parts`, then the row's `own` columns."""
+    """An output column. `finish` gets the fields of all `parts`, then the row's `own` columns."""
 
     field: pa.Field
     parts: tuple[tuple[State, Span], ...]
     finish: Callable[..., Any] = _first
     own: tuple[str, ...] = ()
+
+
+def is_holistic(measure: Measure) -> bool:
+    """Whether it needs every row of its frame: no small state sums them up."""
+    return measure.function in _HOLISTIC or _sees_repeats(measure)
+
+
+def _sees_repeats(measure: Measure) -> bool:
+    return measure.distinct and measure.function not in _IDEMPOTENT
 
 
 def bind(measure: Measure, order: Order, schema: pa.Schema) -> Function:
@@ -77,14 +88,19 @@ def bind(measure: Measure, order: Order, schema: pa.Schema) -> Function:
     span = span_of(measure.frame, order, schema)
     if measure.function in ("first", "last", "nth_value"):
         return _nth(measure, span, schema)
-    distinct = measure.distinct and measure.function not in IDEMPOTENT
-    if distinct or measure.function in ("min", "max", "count_distinct"):
+    if measure.function == "mode" or (is_holistic(measure) and len(measure.columns) > 1):
+        raise MpcflowError(
+            f"{measure.name}: this aggregate can only be taken over a whole partition. "
+            "Leave out the window's order and frame."
+        )
+    distinct = _sees_repeats(measure)
+    if distinct or measure.function == "count_distinct":
         require_keys(schema, measure.columns, measure.name)
     if measure.function == "count" and distinct:
         measure = replace(measure, function="count_distinct")
     elif distinct and measure.function != "count_distinct":
-        kind, states, finish = _aggregate(replace(measure, where=None), schema)
-        parts = tuple((Distinct(each.column, measure.where, each), span) for each in states)
+        kind, states, finish = _aggregate(replace(measure, where=None, distinct=False), schema)
+        parts = tuple((Distinct(measure.columns[0], measure.where, each), span) for each in states)
         return Function(pa.field(measure.name, kind), parts, finish)
     kind, states, finish = _aggregate(measure, schema)
     return Function(pa.field(measure.name, kind), tuple((each, span) for each in states), finish)
@@ -93,7 +109,9 @@ def bind(measure: Measure, order: Order, schema: pa.Schema) -> Function:
 def _ranking(measure: Measure, order: Order, schema: pa.Schema) -> Function:
     if measure.where is not None:
         raise MpcflowError(f"{measure.name}: a ranking takes no filter. Filter the flow instead.")
-    peers = Span(Range(Fraction(0), False), Range(Fraction(0), True)) if order.columns else PARTITION
+    peers = (
+        Span(Range(Fraction(0), False), Range(Fraction(0), True)) if order.columns else PARTITION
+    )
     earlier, size = (ROWS, Span(START, peers.start)), (ROWS, PARTITION)
     so_far = ROWS, Span(START, Rows(1))
     groups = PeerGroups(None, max(schema.names, key=len) + "'"), Span(START, peers.stop)
@@ -151,7 +169,11 @@ def _nth(measure: Measure, span: Span, schema: pa.Schema) -> Function:
     n = rows_edge(n).offset
     if n < 1:
         n, span = 1, Span(END, END)
-    elif measure.where is None and isinstance(span.start, Fixed | Rows):
+    elif (
+        measure.where is None
+        and isinstance(span.start, Fixed | Rows)
+        and (span.start.offset or 0) >= 0
+    ):
         n, span = 1, Span(type(span.start)((span.start.offset or 0) + n - 1), span.stop)
     state = Nth(column, measure.where, n, from_end=measure.function == "last")
     return Function(pa.field(measure.name, schema.field(column).type), ((state, span),))
@@ -161,49 +183,32 @@ def _aggregate(
     measure: Measure, schema: pa.Schema
 ) -> tuple[pa.DataType, list[State], Callable[..., Any]]:
     """The result's type, the states, and what makes the one of the others."""
-    function, where = measure.function, measure.where
-    if function == "count":
-        return pa.int64(), [Count((*measure.columns, None)[0], where)], _first
-    (column,) = measure.columns
-    kind = schema.field(column).type
+    function, where, column = measure.function, measure.where, (*measure.columns, None)[0]
     if function == "count_distinct":
         return pa.int64(), [DistinctCount(column, where)], _first
-    if function == "list":
-        return Items.type_of(kind), [Items(column, where)], _first
     if function in ("quantile", "median"):
         quantile = Quantile.of(measure, schema)
         return quantile.kind, [Ranked(column, where, quantile)], _first
-    if function in ("min", "max"):
-        return kind, [Extreme(column, where, function == "max")], _first
-    if function in ("any", "all"):
-        if plain(kind) not in (pa.bool_(), pa.null()):
-            raise MpcflowError(f"{measure.name}: column {column!r} is {kind}. Give a condition.")
-        return pa.bool_(), [Extreme(column, where, function == "any")], _as_condition
-    return _arithmetic(measure, sums.require_summable(schema, column, measure.name))
+    general = aggregates.bind(measure, schema)
+    kind = general.field.type
+    if function == "count":
+        return kind, [Count(column, where)], _first
+    if function in ("list", "string_agg"):
+        return kind, [Items(column, where)], general.finish
+    if function in ("min", "max", "any", "all"):
+        return kind, [Extreme(column, where, function in ("max", "any"))], general.finish
+    if function in ("sum", "mean"):
+        return kind, *_arithmetic(measure, schema)
+    return kind, [Merged(None, None, each) for each in general.states], general.finish
 
 
-def _as_condition(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return cast(values, pa.bool_())
-
-
-def _arithmetic(
-    measure: Measure, kind: pa.DataType
-) -> tuple[pa.DataType, list[State], Callable[..., Any]]:
-    (column,), where = measure.columns, measure.where
-    is_duration = pa.types.is_duration(kind)
-    if measure.function in ("var", "std"):
-        if is_duration:
-            raise MpcflowError(f"{measure.name}: column {column!r} is {kind}. Cast it to int64.")
-        spread = _variance if measure.function == "var" else _deviation
-        return pa.float64(), [Moments(column, where)], spread
-    exact = not pa.types.is_floating(kind)
-    total = ExactSum(column, where, kind) if exact else FloatSum(column, where)
-    states = [Count(column, where), total]
-    if measure.function == "sum":
-        return kind, states, partial(_exact_sum, column, kind) if exact else _float_sum
-    assert measure.function == "mean", measure.function
-    mean = partial(_exact_mean, kind) if exact else _mean
-    return kind if is_duration else pa.float64(), states, mean
+def _arithmetic(measure: Measure, schema: pa.Schema) -> tuple[list[State], Callable[..., Any]]:
+    (column,), where, is_sum = measure.columns, measure.where, measure.function == "sum"
+    kind = sums.require_summable(schema, column, measure.name)
+    if pa.types.is_floating(kind):
+        return [Count(column, where), FloatSum(column, where)], _float_sum if is_sum else _mean
+    finish = partial(_exact_sum, column, kind) if is_sum else partial(_exact_mean, kind)
+    return [Count(column, where), ExactSum(column, where, kind)], finish
 
 
 def _float_sum(count: np.ndarray, total: np.ndarray) -> pa.Array:
@@ -224,11 +229,3 @@ def _exact_mean(kind: pa.DataType, count: np.ndarray, *total: np.ndarray) -> pa.
     totals = sums.to_floats(np.stack(limbs, axis=1), carry) / 10.0 ** getattr(kind, "scale", 0)
     mean = _mean(count, totals)
     return pc.round(mean).cast(pa.int64()).cast(kind) if pa.types.is_duration(kind) else mean
-
-
-def _variance(count: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> pa.Array:
-    return pa.array(squares / np.maximum(count - 1, 1), mask=count < 2)
-
-
-def _deviation(*moments: np.ndarray) -> pa.Array:
-    return pc.sqrt(_variance(*moments))

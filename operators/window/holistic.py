@@ -84,7 +84,9 @@ class Items(Holistic):
         for start, stop in ranges.batches(lo, hi):
             items = take(table, spread(start, stop - start)[1]).column(0).combine_chunks()
             offsets = pa.array(ranges.prefix_sums(stop - start), pa.int32())
-            lists.append(pa.ListArray.from_arrays(offsets, items, kind, mask=pa.array(start == stop)))
+            lists.append(
+                pa.ListArray.from_arrays(offsets, items, kind, mask=pa.array(start == stop))
+            )
         return [pa.chunked_array(lists, kind)]
 
 

@@ -55,12 +55,16 @@ class Quantile:
             return ends[0]
         share = np.maximum(counts - 1, 0) * self.q % 1
         floating = types.is_floating(self.kind)
-        low, high = (flat(end).cast(pa.float64() if floating else self.kind, safe=not floating) for end in ends)
+        low, high = (
+            flat(end).cast(pa.float64() if floating else self.kind, safe=not floating)
+            for end in ends
+        )
         if floating:
             values = _floats(low, high, share)
             return pa.chunked_array([pa.array(values, mask=counts == 0).cast(self.kind)])
-        exact = _decimals if types.is_decimal(self.kind) else _ticks
-        limbs = exact(sums.to_limbs(low), sums.to_limbs(high), share)
+        a, b = sums.to_limbs(low), sums.to_limbs(high)
+        is_decimal = types.is_decimal(self.kind)
+        limbs = _decimals(a, b, share, self.kind) if is_decimal else _ticks(a, b, share)
         return pa.chunked_array([sums.from_limbs(limbs, self.kind, counts > 0)])
 
 
@@ -88,12 +92,18 @@ def _ticks(low: np.ndarray, high: np.ndarray, share: np.ndarray) -> np.ndarray:
     return low + rounded.astype(np.uint64).view(np.int64)
 
 
-def _decimals(low: np.ndarray, high: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """Digits beyond the scale are cut off, in Python's integers, which have any width."""
+def _decimals(
+    low: np.ndarray, high: np.ndarray, share: np.ndarray, kind: pa.DataType
+) -> np.ndarray:
+    """Digits beyond the scale are cut off: as in DuckDB, towards 0 if the type is short."""
+    a, b = low[:, 0], high[:, 0]
+    if kind.precision <= 18 and max(abs(a).max(initial=0), abs(b).max(initial=0)) < 1 << 52:
+        values = (a + (b - a) * share).astype(np.int64)
+        return np.column_stack([values, *[values >> 63] * (low.shape[1] - 1)])
     limbs = low.copy()
     at = np.flatnonzero((low != high).any(axis=1))
     a, b = _integers(low[at]), _integers(high[at])
-    values = a + np.frompyfunc(int, 1, 1)((b - a) * share[at])
+    values = np.minimum(b, a + np.frompyfunc(int, 1, 1)((b - a) * share[at]))
     for i in range(limbs.shape[1]):
         limbs[at, i] = (values >> 64 * i & (1 << 64) - 1).astype(np.uint64).view(np.int64)
     return limbs

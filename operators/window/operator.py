@@ -19,7 +19,7 @@ from mpcflow.operators.combining import HashGroups
 from mpcflow.operators.sort import LocalSort, sample_sort
 from mpcflow.operators.window.evaluate import Evaluate
 from mpcflow.operators.window.frames import END, PARTITION, START, span_of
-from mpcflow.operators.window.functions import RANKINGS, bind
+from mpcflow.operators.window.functions import RANKINGS, bind, is_holistic
 from mpcflow.operators.window.holistic import Distinct, DistinctCount, Holistic
 from mpcflow.operators.window.pieces import TO, Layout, Pieces, state_names
 from mpcflow.operators.window.runs import lies_in_runs
@@ -31,11 +31,8 @@ _BY_PARTITION = replace(_EVEN, formula="IN/p + the largest partition")
 _BORDERS = Bound("p", lambda p, inputs, output: p)
 _FRAMES = replace(_BORDERS, formula="p + the rows that a frame reaches")
 _GROUPS = replace(_EVEN, worst_case=True)
-# Aggregates whose value does not depend on the order of the rows, and those whose value does.
-_UNORDERED = (
-    *("count", "sum", "mean", "min", "max", "var", "std", "any", "all"),
-    *("count_distinct", "quantile", "median"),
-)
+# Aggregates whose value depends on the order of the rows.
+_ORDERED = ("first", "last", "nth_value", "list", "string_agg", "arg_min", "arg_max", "mode")
 
 
 @lowers(nodes.Window)
@@ -45,11 +42,11 @@ def _window(node: nodes.Window, context: Context, flow: Relation) -> Algorithm |
     Aggregates of whole partitions may instead be joined back, which moves no row if they are few.
     """
     whole = [each for each in node.outputs if _is_of_partition(each, node, flow)]
-    joined = [each for each in whole if _is_holistic(each, node, flow)]
+    joined = [each for each in whole if is_holistic(each)]
     framed = [each for each in node.outputs if each not in joined]
     names = [*flow.schema.names, *(each.name for each in node.outputs)]
     if joined:
-        ordered = bool(node.order.columns) and any(each.function == "list" for each in joined)
+        ordered = bool(node.order.columns) and any(each.function in _ORDERED for each in joined)
         rows = _in_order(node, context, flow, framed) if framed or ordered else None
         before = rows.flow if rows else flow
         assert isinstance(before, Relation)
@@ -57,7 +54,9 @@ def _window(node: nodes.Window, context: Context, flow: Relation) -> Algorithm |
         strategy = f"{rows.strategy}, aggregate and join" if rows else "aggregate and join"
         return Algorithm(strategy, result, _GROUPS)
     by_sort = _in_order(node, context, flow, framed)
-    if by_sort.strategy != "sort" or not all(e in whole and e.function in _UNORDERED for e in framed):
+    if by_sort.strategy != "sort" or not all(
+        e in whole and e.function not in _ORDERED for e in framed
+    ):
         return by_sort
     by_join = Algorithm("aggregate and join", _joined_back(flow, flow, node.keys, whole), _GROUPS)
     return Alternatives([by_sort, by_join], "sort", "a sort is even whatever the keys are")
@@ -66,10 +65,6 @@ def _window(node: nodes.Window, context: Context, flow: Relation) -> Algorithm |
 def _is_of_partition(measure: Measure, node: nodes.Window, flow: Relation) -> bool:
     is_aggregate = measure.function not in (*RANKINGS, "lag", "lead")
     return is_aggregate and span_of(measure.frame, node.order, flow.schema) == PARTITION
-
-
-def _is_holistic(measure: Measure, node: nodes.Window, flow: Relation) -> bool:
-    return isinstance(bind(measure, node.order, flow.schema).parts[0][0], Holistic)
 
 
 def _joined_back(
@@ -137,7 +132,9 @@ def _without_repeats(
             keys = tuple(dict.fromkeys([*node.keys, *measure.columns]))
             rows = apply(nodes.Window, rows, keys=keys, order=order, outputs=(repeats,))
             counts = col(name) == 0
-            rows = rows.with_columns(**{name: counts & col(measure.where) if measure.where else counts})
+            rows = rows.with_columns(
+                **{name: counts & col(measure.where) if measure.where else counts}
+            )
             function = measure.function.removesuffix("_distinct")
             measure = replace(measure, function=function, where=name, distinct=False)
         plain.append(measure)

@@ -18,10 +18,10 @@ from mpcflow.compute.tables import take
 from mpcflow.operators.borders import Run, outer_runs
 from mpcflow.operators.vectorised import spread
 from mpcflow.operators.window.frames import Edge, Fixed, Range, Rows, Span, places
-from mpcflow.operators.window.functions import Function, PeerGroups
+from mpcflow.operators.window.functions import Function
 from mpcflow.operators.window.holistic import Holistic
 from mpcflow.operators.window.ranges import prefix_sums
-from mpcflow.operators.window.states import Nth, State
+from mpcflow.operators.window.states import Nth, PeerGroups, State
 from mpcflow.physical.behaviour import Behaviour
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.neighbours import Informs
@@ -79,8 +79,7 @@ class Layout:
 
 def columns_read(states: Iterable[State]) -> set[str]:
     """The columns of the input that `states` are made from."""
-    read = ((s.column, s.where) for s in states if not isinstance(s, PeerGroups))
-    return {name for names in read for name in names if name is not None}
+    return {name for state in states for name in state.reads}
 
 
 def value_names(order: Order) -> list[str]:
@@ -150,7 +149,9 @@ class Pieces(Kernel):
     def _estimate(
         self, server: Server, sample: pa.Table, rows: int, borders: pa.Table
     ) -> tuple[np.ndarray, np.ndarray]:
-        runs = list(self._shared(server, sorted_rows(sample, self._layout.sorted_by), rows, borders))
+        runs = list(
+            self._shared(server, sorted_rows(sample, self._layout.sorted_by), rows, borders)
+        )
         none = np.zeros(0, np.int64)
         receivers = np.concatenate([none, *(each.receivers for each in runs)])
         return receivers, np.concatenate([none, *(each.count_pieces() for each in runs)])
@@ -206,7 +207,10 @@ class _Shared:
 
     def new_peers(self, server: Server) -> np.ndarray:
         """Which rows begin a group of peers, the earlier servers' rows considered."""
-        heads, columns = run_heads(self.rows, self._layout.compared.columns), self._layout.sorted_by.columns
+        heads, columns = (
+            run_heads(self.rows, self._layout.compared.columns),
+            self._layout.sorted_by.columns,
+        )
         if self._run.leads:
             differ = once(server, self._borders, lambda: run_heads(self._borders, columns), "peers")
             heads[0] = differ[self._run.firsts[self._run.own]]

@@ -66,28 +66,18 @@ def minima(values: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     return least
 
 
-def moments(states: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
-    """Each range's count, mean and squared distances from it: the three rows of `states`.
+def tree_nodes(size: int, lo: np.ndarray, hi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`(ranges, nodes)`: the nodes of a segment tree that make up each range, from left to right.
 
-    Ranges climb a segment tree, so nothing is ever subtracted.
+    The `size` leaves are numbered first. Each next level has a node for each pair of the last.
     """
-    merged, at = np.zeros((3, len(lo))), np.arange(len(lo))
+    lefts, rights, base = [], [], 0
     while (unfinished := lo < hi).any():
-        at, lo, hi = at[unfinished], lo[unfinished], hi[unfinished]
-        for edge, node in ((lo, lo), (hi, hi - 1)):
-            odd = np.flatnonzero(edge & 1)
-            merged[:, at[odd]] = _merged(merged[:, at[odd]], states[:, node[odd]])
-        lo, hi = (lo + 1) >> 1, hi >> 1
-        states = _merged(states[:, :-1:2], states[:, 1::2])
-    return merged
-
-
-def _merged(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    count = a[0] + b[0]
-    with np.errstate(all="ignore"):
-        distance, share = b[1] - a[1], b[0] / np.maximum(count, 1)
-        squares = a[2] + b[2] + distance * (distance * (a[0] * share))
-        return np.stack([count, a[1] + distance * share, squares])
+        lefts.append(np.where(unfinished & (lo & 1 > 0), base + lo, -1))
+        rights.append(np.where(unfinished & (hi & 1 > 0), base + hi - 1, -1))
+        lo, hi, base, size = (lo + 1) >> 1, hi >> 1, base + size, size >> 1
+    nodes = np.stack([np.full(len(lo), -1), *lefts, *reversed(rights)], axis=1)
+    return np.nonzero(nodes >= 0)[0], nodes[nodes >= 0]
 
 
 def kth_smallest(ranks: np.ndarray, lo: np.ndarray, hi: np.ndarray, k: np.ndarray) -> np.ndarray:
@@ -123,7 +113,9 @@ def distinct_counts(codes: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> np.nda
     The ranges in which a place is the first with its code are consecutive.
     """
     at = np.arange(len(codes))
-    first = np.maximum(lo.searchsorted(previous_equals(codes), "right"), hi.searchsorted(at, "right"))
+    first = np.maximum(
+        lo.searchsorted(previous_equals(codes), "right"), hi.searchsorted(at, "right")
+    )
     stop = np.maximum(first, lo.searchsorted(at, "right"))
     changes = np.bincount(first, minlength=len(lo) + 1) - np.bincount(stop, minlength=len(lo) + 1)
     return np.cumsum(changes[:-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -13,9 +14,13 @@ import pyarrow as pa
 from mpcflow.compute.buffers import flat
 from mpcflow.compute.ordering.order import Order, sort_indices
 from mpcflow.compute.permuting import inverse
-from mpcflow.compute.tables import take
+from mpcflow.compute.tables import compact, take
 from mpcflow.operators import sums
+from mpcflow.operators.aggregate import states as aggregates
+from mpcflow.operators.combining import Grouping
 from mpcflow.operators.window import ranges
+
+_RANGES_AT_ONCE = 1 << 14
 
 # A state's fields. Those that hold a column's values stay with Arrow.
 Columns: TypeAlias = list[np.ndarray | pa.ChunkedArray]
@@ -42,6 +47,11 @@ class State(ABC):
 
     column: str | None
     where: str | None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The columns of the input that it is made from."""
+        return tuple(name for name in (self.column, self.where) if name is not None)
 
     @abstractmethod
     def types(self, schema: pa.Schema) -> list[pa.DataType]:
@@ -89,6 +99,14 @@ class Count(State):
         return [ranges.integer_sums(states[0], lo, hi)]
 
 
+class PeerGroups(Count):
+    """How many groups of peers begin. Its `where` is a column that the kernels add."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return ()
+
+
 class FloatSum(State):
     """The sum of floats; 0 if there are none."""
 
@@ -125,19 +143,49 @@ class ExactSum(State):
         return [*totals.T, carries]
 
 
-class Moments(State):
-    """The values' number and mean, and the sum of their squared distances from the mean."""
+@dataclass(frozen=True)
+class Merged(State):
+    """Any state of `agg`. A range takes a merge for each level of a segment tree."""
+
+    inner: aggregates.State
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(self.inner.reads)
 
     def types(self, schema: pa.Schema) -> list[pa.DataType]:
-        return [pa.float64()] * 3
+        return list(self.inner.fields.values())
 
     def lift(self, rows: pa.Table) -> Columns:
-        values = flat(self._values(rows)).cast(pa.float64(), safe=False)
-        counts = np.asarray(values.is_valid()).astype(np.float64)
-        return [counts, values.fill_null(0).to_numpy(), np.zeros(len(values))]
+        return self._table(self.inner.lift(rows)).columns
+
+    def read(self, columns: list[pa.ChunkedArray]) -> Columns:
+        return list(columns)
 
     def merge(self, states: Columns, lo: np.ndarray, hi: np.ndarray) -> Columns:
-        return list(ranges.moments(np.stack(states), lo, hi))
+        levels = [self._table(states)]
+        while (hi - lo).max(initial=0) >> len(levels):
+            paired = len(levels[-1]) // 2 * 2
+            levels.append(self._by_number(levels[-1][:paired], np.arange(paired) // 2))
+        tree, merged = compact(pa.concat_tables(levels)), []
+        for at in range(0, len(lo), _RANGES_AT_ONCE):
+            start, stop = lo[at : at + _RANGES_AT_ONCE], hi[at : at + _RANGES_AT_ONCE]
+            owners, nodes = ranges.tree_nodes(len(levels[0]), start, stop)
+            numbers = np.cumsum(start < stop) - 1
+            filled = self._by_number(take(tree, nodes), numbers[owners])
+            merged.append(take(filled, numbers, start >= stop))
+        return pa.concat_tables(merged).columns
+
+    def _by_number(self, states: pa.Table, numbers: np.ndarray) -> pa.Table:
+        """The state of each run of equal `numbers`, which count up from 0."""
+        if not len(numbers):
+            return states
+        first = np.flatnonzero(np.diff(numbers, prepend=-1))
+        groups = Grouping(numbers.astype(np.int32), first.astype(np.int32))
+        return self._table(self.inner.merge(groups, *states.columns))
+
+    def _table(self, columns: Sequence[aggregates.Column]) -> pa.Table:
+        return pa.table(list(columns), schema=pa.schema(self.inner.fields))
 
 
 class OfValues(State):

@@ -54,7 +54,9 @@ class Order:
     def within(self, keys: Sequence[str]) -> Order:
         """The ascending `keys`, with ties decided by this order."""
         ways = dict.fromkeys(keys, False)
-        ways |= {n: way for n, way in zip(self.columns, self.descending, strict=True) if n not in ways}
+        ways |= {
+            n: way for n, way in zip(self.columns, self.descending, strict=True) if n not in ways
+        }
         return Order(tuple(ways), tuple(ways.values()), self.nulls_first)
 
     def then(self, column: str) -> Order:
