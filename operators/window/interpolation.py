@@ -98,7 +98,7 @@ def _decimals(
     """Digits beyond the scale are cut off: as in DuckDB, towards 0 if the type is short."""
     a, b = low[:, 0], high[:, 0]
     if kind.precision <= 18 and max(abs(a).max(initial=0), abs(b).max(initial=0)) < 1 << 52:
-        values = (a + (b - a) * share).astype(np.int64)
+        values = np.clip((a * (1 - share) + b * share).astype(np.int64), a, b)
         return np.column_stack([values, *[values >> 63] * (low.shape[1] - 1)])
     limbs = low.copy()
     at = np.flatnonzero((low != high).any(axis=1))
