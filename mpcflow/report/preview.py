@@ -10,8 +10,8 @@ from mpcflow.report.wording import clip, counted, safe, width
 _CELL_WIDTH = 32
 
 
-def preview(first: pa.Table, rows: int) -> str:
-    """`first`, the first rows of a result of `rows`, with as many columns as fit."""
+def preview(first: pa.Table, rows: int | None) -> str:
+    """`first`, the first rows of a result of `rows` (None if uncounted), with as many columns as fit."""
     columns: list[list[str]] = []
     room = COLUMNS
     for name, column in zip(first.column_names, first.columns, strict=True):
@@ -20,8 +20,10 @@ def preview(first: pa.Table, rows: int) -> str:
         if room < 0:
             break
         columns.append(cells)
-    heading = f"Result: {counted(rows, 'row')}"
-    if first.num_rows < rows:
+    heading = f"Result: the first {counted(first.num_rows, 'row')}"
+    if rows is not None:
+        heading = f"Result: {counted(rows, 'row')}"
+    if rows is not None and first.num_rows < rows:
         heading += f", the first {first.num_rows}"
     if len(columns) < first.num_columns:
         heading += f"; {len(columns)} of {first.num_columns} columns"

@@ -21,7 +21,7 @@ from mpcflow.physical.nodes import Node, Shuffle, Slot, Source
 from mpcflow.runtime.deployment import Deployment, Held
 from mpcflow.runtime.exchange.stage import Exchange
 from mpcflow.runtime.executors.executor import Key, run_task
-from mpcflow.runtime.metering.checks import check_inboxes, check_quota
+from mpcflow.runtime.metering.checks import check_budget, check_quota
 from mpcflow.runtime.steps import Job, Step, cut, is_read_again
 from mpcflow.runtime.task.collectors import Hold, Look, Send
 from mpcflow.runtime.task.failures import InboxTooLarge, Overloaded, When, WorkersDied
@@ -257,7 +257,7 @@ class Graph:
         when = self._when(max(step.after_round for step in senders))
         receipts = [key for step in senders for key in self.fields(step, "receipt")]
         stages = [step.toward for step in senders for _ in self.groups[step]]
-        return self._once(key, check_inboxes, receipts, stages, budget, when, refusal)
+        return self._once(key, check_budget, receipts, stages, budget, when, refusal)
 
     def _once(self, key: str, function: Any, inputs: Sequence[Key], *args: Any) -> TaskRef:
         self.tasks[key] = Task(key, function, List(*map(TaskRef, inputs)), *args)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpcflow.compute.tables import BATCH_ROWS
 from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.behaviour import Concatenates, Filters, Groups, Pairs, RowWise, Summarises
+from mpcflow.physical.declarations.function import Declared
 from mpcflow.physical.functions import Function
 from mpcflow.physical.nodes import Map
 from mpcflow.planning.memory.volumes import Volume
 
 # For each row: a hash table's or a sort's entry; and an expression's intermediate values.
 _INDEX_BYTES, _EXPRESSION_BYTES = 48, 32
-_COMBINED_ROWS = 1 << 21  # a combiner takes so many at a time
+_COMBINED_ROWS, _STREAMED_ROWS = 1 << 21, 1 << 16  # at a time: to a combiner, and to a function
 # Copies of its input that a user's function is taken to have: converted, and worked on.
 _FUNCTION_COPIES = {"arrow": 2, "polars": 2, "numpy": 2, "pandas": 3, "rows": 2}
 _OBJECT_BYTES = 100  # a Python value, with its entry in a dict
@@ -40,7 +41,7 @@ def working_copy(node: Map, inputs: Sequence[Stream], output: Volume) -> tuple[n
     kernel, behaviour, first = node.kernel, node.kernel.behaviour, inputs[0]
     whole = Stream(output, output.rows)
     if isinstance(kernel, Function):
-        return _function(node, kernel, inputs, output), whole
+        return _function(node, kernel, inputs, output)
     if isinstance(behaviour, Concatenates):
         return np.zeros_like(output.rows), Stream(output, np.sum([s.batch for s in inputs], axis=0))
     if isinstance(behaviour, RowWise | Filters):
@@ -67,16 +68,23 @@ def _indexed(stream: Stream) -> np.ndarray:
     return stream.unread + stream.volume.bytes + stream.volume.rows * _INDEX_BYTES
 
 
-def _function(node: Map, kernel: Function, inputs: Sequence[Stream], output: Volume) -> np.ndarray:
-    """The inputs in the function's format, and its result both in that format and in Arrow's."""
+def _function(
+    node: Map, kernel: Function, inputs: Sequence[Stream], output: Volume
+) -> tuple[np.ndarray, Stream]:
+    """A call's inputs in the function's format, and its result in that format and in Arrow's."""
+    first, result = inputs[0].volume, output
+    if isinstance(kernel, Declared) and kernel.streams:
+        batch = np.minimum(first.rows, _STREAMED_ROWS)
+        inputs = [Stream(replace(first, rows=batch), batch), *inputs[1:]]
+        result = replace(output, rows=output.rows * batch / np.maximum(1, first.rows))
     copies = _FUNCTION_COPIES[kernel.format]
     given = np.sum([each.unread + copies * each.volume.bytes for each in inputs], axis=0)
-    sides = zip([*node.inputs, node], [*(each.volume for each in inputs), output], strict=True)
+    sides = zip([*node.inputs, node], [*(each.volume for each in inputs), result], strict=True)
     objects = sum(
         volume.rows * _objects(kernel.format, len(schema_of(side)), volume)
         for side, volume in sides
     )
-    return given + 2 * output.bytes + objects * _OBJECT_BYTES
+    return given + 2 * result.bytes + objects * _OBJECT_BYTES, Stream(output, result.rows)
 
 
 def _objects(format: str, columns: int, volume: Volume) -> int:

@@ -18,7 +18,7 @@ def check_quota(receipts: Sequence[Receipt], quota: Quota) -> None:
     quota.take(sum(int(receipt.sent.bytes[0]) for receipt in receipts if receipt.sent))
 
 
-def check_inboxes(
+def check_budget(
     receipts: Sequence[Receipt],
     stages: Sequence[str],
     budget: Budget,

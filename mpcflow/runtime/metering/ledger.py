@@ -12,6 +12,7 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Shuffle
 from mpcflow.physical.reader import LeftOut
+from mpcflow.physical.routing import check_inboxes
 from mpcflow.runtime.graph import Graph
 from mpcflow.runtime.layout import Layout
 from mpcflow.runtime.metering.meter import MASK, Counts, Receipt
@@ -91,6 +92,8 @@ class Ledger:
             self.column_bytes.setdefault(step, {})[column] = sum(by_group.values())
         for stages in rounds:
             loads = {stage.name: self._joined(received[stage.name]) for stage in stages}
+            for stage in stages:
+                check_inboxes(stage, loads[stage.name].rows)
             self.rounds.append(MeasuredRound(loads, turn))
         if results:
             self.result = self._joined(results)
