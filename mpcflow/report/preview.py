@@ -11,7 +11,7 @@ _CELL_WIDTH = 32
 
 
 def preview(first: pa.Table, rows: int | None) -> str:
-    """`first`, the first rows of a result of `rows` (None if uncounted), with as many columns as fit."""
+    """The `first` rows of a result of `rows` (None if uncounted), with as many columns as fit."""
     columns: list[list[str]] = []
     room = COLUMNS
     for name, column in zip(first.column_names, first.columns, strict=True):
