@@ -207,7 +207,7 @@ class Lowering:
             return stage.data
         record.owners[stage.step] = owner
         if stage.bound is not None:
-            record.decide(_promise(stage, stage.bound))
+            record.decide(_promise(stage, stage.bound, traits_of(stage, self._p).copies))
         return replace(stage, inputs=(stage.data, *stage.sides, *after), waits=len(after))
 
     def _is_needless(self, stage: Shuffle) -> bool:
@@ -235,19 +235,22 @@ def _is_broadcast(node: Node) -> bool:
     return isinstance(node, Shuffle) and traits_of(node, 1).to_all
 
 
-def _promise(stage: Shuffle, bound: Callable[[float, int], float]) -> Decision:
+def _promise(stage: Shuffle, bound: Callable[[float, int], float], copies: int | None) -> Decision:
     """A user's stage with a `bound`, to be shown as an operator is."""
+    # A stage's rows are always predicted, and those of its input only on the way.
+    counted = stage if copies else stage.data
 
     def load(p: int, inputs: Sequence[float], output: float) -> float:
+        rows = inputs[0] / (copies or 1)
         try:
-            promised = float(bound(inputs[0], p))
+            promised = float(bound(rows, p))
         except Exception as error:
             raise MpcflowError(
-                f'stage "{stage.name}": bound({inputs[0]:g}, {p}) must give a number of rows, '
+                f'stage "{stage.name}": bound({rows:g}, {p}) must give a number of rows, '
                 f"but failed with {summary(error)}"
             ) from error
         if not 0 <= promised < math.inf:
-            raise MpcflowError(f'stage "{stage.name}": bound({inputs[0]:g}, {p}) is {promised}.')
+            raise MpcflowError(f'stage "{stage.name}": bound({rows:g}, {p}) is {promised}.')
         return promised
 
     return Decision(
@@ -257,8 +260,8 @@ def _promise(stage: Shuffle, bound: Callable[[float, int], float]) -> Decision:
         reason="",
         forced=True,
         others=(),
-        inputs=(stage.data.step,),
-        output=stage.data.step,
+        inputs=(counted.step,),
+        output=counted.step,
         stages=(stage.step,),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.base.user_code import contained
+from mpcflow.base.user_code import contained, summary
 from mpcflow.physical.declarations.values import FalseDeclaration
 from mpcflow.physical.nodes import Shuffle
 from mpcflow.physical.routers import Router, places_of, reads
@@ -22,15 +22,21 @@ def route(
 ) -> tuple[np.ndarray | None, np.ndarray]:
     """Which rows go to which servers. The rows are None if each goes to exactly one."""
     part = table.select(reads(router, table.schema))
-    rows, servers = _answer(router, part, server, sides)
     if (places := places_of(router)) is None:
-        return rows, servers
+        return _answer(router, part, server, sides)
 
     def again(keys: pa.Table) -> np.ndarray:
         answer = _answer(router, keys, replace(server, index=0), sides)
         return places.by_row(keys.num_rows, *answer)[:, 0]
 
     with _naming(repr(router)):
+        try:
+            rows, servers = _answer(router, part, server, sides)
+        except KeyError as error:
+            if not places.keys:
+                raise
+            found = f"it asked for more than those columns ({summary(error)})"
+            raise FalseDeclaration(f"places = {places!r}", found) from error
         places.check_routes(part, places.by_row(part.num_rows, rows, servers), again)
     return rows, servers
 

@@ -164,10 +164,24 @@ def test_a_filter_passes_only_what_treats_rows_independently(function, rows, col
 
 
 def test_a_filter_does_not_hide_a_false_declaration():
+    def merged(part):
+        return {"k": pc.if_else(pc.equal(part["k"], 8), 7, part["k"])}
+
     for function, rows in (shifted, "each"), (shares, mf.per_group("k")):
         flow = ROWS.map_partitions(function, keeps="k", rows=rows)
         with pytest.raises(mf.MpcflowError, match="it declares"):
             flow.filter(col("k").is_in([7, 107])).collect(p=2)
+    flow = ROWS.map_partitions(merged, keeps="k", rows="each").filter(col("k") == 7)
+    assert "filter" in flow.plan(1, predict="metadata").logical().splitlines()[-1]
+
+
+def test_a_column_that_shows_its_type_late_does_so_behind_declarations_too():
+    def late(part):
+        return [{"id": row["id"], "x": "late" if row["id"] > 1500 else None} for row in part]
+
+    flow = mf.range(2000).map_partitions(late, format="rows", keeps="id", rows="each")
+    result = run_checked(flow.shuffle("id"), 2, predict="sample").to_arrow()
+    assert (result["x"].type, result["x"].null_count) == (pa.string(), 1501)
 
 
 def test_declarations_give_figures_from_metadata():
@@ -196,6 +210,7 @@ FALSE_PLACES = {
     "sender": (BY_KEY, lambda t, s: (keys(t) + s.index) % s.count, r"by_key\('k'\).*k = \d+ both"),
     "one key": (BY_KEY, lambda t, s: np.where(keys(t) == 7, s.index, 0), "k = 7 both"),
     "company": (BY_KEY, lambda t, s: np.unique(keys(t), return_inverse=True)[1] % 4, "both"),
+    "other column": (BY_KEY, lambda t, s: t["v"].to_numpy() % 4, 'more than those.*"v"'),
     "copied": (BY_KEY, both, "sent a row 2 times"),
     "uneven": (mf.evenly(), lambda t, s: keys(t) % 2, r"evenly\(\).*server \d received"),
     "too few": (mf.copies(3), both, r"copies\(3\).*2 times"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from mpcflow.compute.tables import concat, empty, project, windows
 from mpcflow.physical.behaviour import Behaviour, NoMoreRows, Opaque
 from mpcflow.physical.declarations.rows import Each, Joins, PerGroup, Rows, as_rows
 from mpcflow.physical.declarations.values import FalseDeclaration, described, difference, matches
-from mpcflow.physical.functions import Function
+from mpcflow.physical.functions import Function, TypeLearned
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server, has_drawn, once
@@ -126,7 +127,6 @@ class Declared(Function):
         untested = once(server, self, lambda: [True], "untested")  # once for each task
         for tables in self.calls(*parts):
             result = kernel._result(server, tables, schema)
-            self.check(result, *tables)
             if untested and self.rows and (pieces := self.rows.pieces(tables[0])):
                 untested.clear()
                 self._require_independent(server, pieces, tables[1:])
@@ -165,36 +165,49 @@ class Declared(Function):
         self, server: Server, pieces: Sequence[pa.Table], sides: Sequence[pa.Table]
     ) -> None:
         spare = replace(server)  # so that the test draws none of the run's random numbers
-        found = self._dependence(spare, pieces, sides)
+        units = "groups" if isinstance(self.rows, PerGroup) else "rows"
+        try:
+            found = self._dependence(spare, pieces, sides)
+        except (FalseDeclaration, TypeLearned):
+            raise
+        except Exception as error:
+            failure = f"given only some of its {units}, it failed with {summary(error)}"
+            raise FalseDeclaration(f"rows={self.rows!r}", failure) from original(error)
         if found and not has_drawn(spare):
-            units = "groups" if isinstance(self.rows, PerGroup) else "rows"
-            raise FalseDeclaration(
-                f"rows={self.rows!r}",
-                f"some {units}, given together and then apart, gave {found}",
-            )
+            failure = f"some {units}, given together and then apart, gave {found}"
+            raise FalseDeclaration(f"rows={self.rows!r}", failure)
 
     def is_independent(
         self, server: Server, pieces: Sequence[pa.Table], sides: Sequence[pa.Table]
     ) -> bool:
         """Whether `pieces` of a part are seen to give the same rows apart as together."""
-        return any(map(len, pieces)) and not self._dependence(replace(server), pieces, sides)
+        with suppress(Exception):
+            return any(map(len, pieces)) and not self._dependence(replace(server), pieces, sides)
+        return False
 
     def _dependence(
         self, server: Server, pieces: Sequence[pa.Table], sides: Sequence[pa.Table]
     ) -> str | None:
         whole = concat(pieces, pieces[0].schema)
-        together, *apart = (self.call(server, each, *sides) for each in (whole, *pieces))
+        together, *apart = (self._checked(server, each, *sides) for each in (whole, *pieces))
         return difference(together, concat(apart, together.schema))
 
     def call(self, server: Server, *tables: pa.Table) -> pa.Table:
-        """One call, unchecked, on the columns that the function is `given`."""
+        """A call on rows that the run may never give it, so no rows if it fails."""
+        with suppress(Exception):
+            return self._checked(server, *tables)
+        return empty(self.schema(*(table.schema for table in tables)))
+
+    def _checked(self, server: Server, *tables: pa.Table) -> pa.Table:
         schemas = [table.schema for table in tables]
-        given = map(pa.Table.select, tables, self.given(*schemas))
-        return self._result(server, list(given), self.schema(*schemas))
+        given = list(map(pa.Table.select, tables, self.given(*schemas)))
+        return self._result(server, given, self.schema(*schemas))
 
     def _result(self, server: Server, tables: list[pa.Table], schema: pa.Schema) -> pa.Table:
-        result = self._call(server, tables, schema)
-        return empty(schema) if result is None else self._fit(result, schema)
+        returned = self._call(server, tables, schema)
+        result = empty(schema) if returned is None else self._fit(returned, schema)
+        self.check(result, *tables)
+        return result
 
     def _call(
         self, server: Server, tables: list[pa.Table], schema: pa.Schema | None

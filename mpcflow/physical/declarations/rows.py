@@ -68,11 +68,11 @@ class Each(Rows):
             raise self._false(rows, " for none")
 
     def pieces(self, part: pa.Table) -> list[pa.Table]:
-        """One piece comes twice, so that a function that merges equal rows shows it on any data."""
+        """Some rows come twice, so that a function that merges equal rows shows it on any data."""
         count = min(part.num_rows, _TEST_ROWS)
         some = take(part, np.arange(count) * part.num_rows // max(count, 1))
-        first, rest = some.slice(0, 1 + count // 3), some.slice(1 + count // 3)
-        return [piece for piece in (first, rest, first) if piece.num_rows]
+        most, last = some.slice(0, max(count - 1, 0)), some.slice(max(count - 1, 0))
+        return [piece for piece in (most, last, some.slice(count // 2)) if piece.num_rows]
 
 
 @dataclass(frozen=True, repr=False)
