@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -48,6 +48,15 @@ class Terms:
             (f"key{i}", common_type(left.field(a).type, right.field(b).type)) for i, (a, b) in pairs
         )
 
+    def narrowed(self, wanted: Collection[str]) -> Terms:
+        """The same join, giving only the `wanted` columns."""
+        origins = {name: origin for name, origin in self.origins.items() if name in wanted}
+        return replace(self, origins=origins, result=project(self.result, origins))
+
+    def reads(self, side: int) -> set[str]:
+        """The side's columns that are keys, or in the result."""
+        return {*self.on[side], *names_from(self.origins, side)}
+
     def matched_keys(self, left: pa.Schema) -> Terms:
         """The semi join that gives the left side's keys alone."""
         origins = {name: (name, None) for name in self.on[LEFT]}
@@ -81,6 +90,7 @@ class Request:
         suffix: str,
         validate: str | None,
         nulls_equal: bool,
+        has_condition: bool = False,
     ) -> Request:
         """Check what can be checked without a schema."""
         require_choice(how, _HOWS, "join: how")
@@ -92,28 +102,28 @@ class Request:
             raise MpcflowError(
                 "join: a cross join has no keys. Leave out on, left_on, right_on and validate."
             )
+        keyless = how == "cross" or (has_condition and on is left_on is right_on is None)
+        if keyless and validate is not None:
+            raise MpcflowError("join: validate checks keys. Name them with on=, or leave it out.")
         validate = "m:m" if validate is None else validate
         require_choice(validate, _VALIDATIONS, "join: validate")
-        keys = ((), ()) if how == "cross" else _keys(on, left_on, right_on)
+        keys = ((), ()) if keyless else _keys(on, left_on, right_on)
         unique = validate.startswith("1"), validate.endswith("1")
+        how = "inner" if how == "cross" and has_condition else how
         return cls(keys, on is not None, how, suffix, unique, bool(nulls_equal))
 
     def terms(self, left: pa.Schema, right: pa.Schema) -> Terms:
         """The join of these schemas, or an error if they do not fit."""
-        require_keys(left, self.on[LEFT], "join, left side")
-        require_keys(right, self.on[RIGHT], "join, right side")
-        for a, b in zip(*self.on, strict=True):
-            types = left.field(a).type, right.field(b).type
-            if common_type(*types) is None:
-                raise MpcflowError(
-                    f"join: left column {a!r} is {types[LEFT]} and right column {b!r} is "
-                    f"{types[RIGHT]}, which cannot be compared. Cast one of them first."
-                )
+        require_comparable(self.on, left, right, "join")
         shared = self.on[LEFT] if self.shared else ()
         added = () if self.how in ("semi", "anti") else right.names
         origins = origins_of(left.names, added, shared, self.suffix, "join")
         result = pa.schema(self._field(name, origins[name], left, right) for name in origins)
         return Terms(self.on, self.how, self.nulls_equal, self.unique, origins, result)
+
+    def pairs(self, left: pa.Schema, right: pa.Schema) -> Terms:
+        """The inner join, by whose columns' names a condition reads a pair of rows."""
+        return replace(self, how="inner").terms(left, right)
 
     def _field(
         self, name: str, origin: tuple[str | None, str | None], left: pa.Schema, right: pa.Schema
@@ -133,8 +143,8 @@ def _keys(on: object, left_on: object, right_on: object) -> Keys:
         left_on = right_on = on
     elif on is not None or left_on is None or right_on is None:
         raise MpcflowError(
-            "join: name the keys with on=, or with both left_on= and right_on=. For every pair of "
-            'rows, use how="cross".'
+            "join: name the keys with on=, or with both left_on= and right_on=, or give a "
+            'condition=. For every pair of rows, use how="cross".'
         )
     left, right = column_names(left_on, "join"), column_names(right_on, "join")
     if len(left) != len(right):
@@ -143,6 +153,19 @@ def _keys(on: object, left_on: object, right_on: object) -> Keys:
             "Name as many keys on each side."
         )
     return left, right
+
+
+def require_comparable(on: Keys, left: pa.Schema, right: pa.Schema, where: str) -> None:
+    """Refuse keys that are missing, or that do not compare with the other side's."""
+    require_keys(left, on[LEFT], f"{where}, left side")
+    require_keys(right, on[RIGHT], f"{where}, right side")
+    for a, b in zip(*on, strict=True):
+        types = left.field(a).type, right.field(b).type
+        if common_type(*types) is None:
+            raise MpcflowError(
+                f"{where}: left column {a!r} is {types[LEFT]} and right column {b!r} is "
+                f"{types[RIGHT]}, which cannot be compared. Cast one of them first."
+            )
 
 
 def origins_of(

@@ -17,14 +17,14 @@ from mpcflow.operators.vectorised import compiled_if, spread, stable_order
 # Row numbers, with -1 for a row of nulls. None is every row, in order.
 Picked = np.ndarray | None
 _SPARE = 4
-_MOST_PLAIN_PAIRS = 50_000_000
+_MOST__plain_sort_by_code_PAIRS = 50_000_000
 
 
 def pick(table: pa.Table, rows: Picked) -> pa.Table:
     """The picked rows."""
     if rows is None:
         return table
-    return take(table, rows, rows < 0 if rows.min() < 0 else None)
+    return take(table, rows, rows < 0 if rows.min(initial=0) < 0 else None)
 
 
 class JoinIndex:
@@ -65,7 +65,7 @@ class JoinIndex:
 
     @cached_property
     def _rows_by_code(self) -> tuple[np.ndarray, np.ndarray]:
-        return _sort_by_code(self.codes, self.groups)
+        return sort_by_code(self.codes, self.groups)
 
 
 def ranges(
@@ -82,7 +82,7 @@ def ranges(
     row = used = 0
     for done in range(0, total, BATCH_ROWS):
         size = min(total - done, BATCH_ROWS)
-        with compiled_if(total > _MOST_PLAIN_PAIRS):
+        with compiled_if(total > _MOST__plain_sort_by_code_PAIRS):
             rows, places, row, used = _next_pairs(begins, lengths, row, used, size)
         yield rows, places
 
@@ -125,7 +125,7 @@ def _plain_sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.
 
 
 @compiled.instead_of(_plain_sort_by_code)
-def _sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
+def sort_by_code(codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     starts = np.zeros(groups + 2, np.int32)
     for code in codes:
         starts[code + 2] += 1

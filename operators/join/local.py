@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError, safe
-from mpcflow.compute.categories import is_ordered
-from mpcflow.compute.grouping.keys import null_keys
-from mpcflow.compute.key_types import cast_keys
-from mpcflow.compute.tables import BATCH_ROWS, compact, project, windows
+from mpcflow.compute.tables import BATCH_ROWS, compact, windows
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms, names_from
-from mpcflow.operators.join.index import JoinIndex, Picked, pick
+from mpcflow.operators.join.index import JoinIndex
+from mpcflow.operators.join.results import lone_rows, result_rows
 from mpcflow.physical.behaviour import Behaviour, Pairs
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties
@@ -40,11 +37,8 @@ class LocalJoin(Kernel):
         return self._terms.result
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
-        terms = self._terms
-        origins = {name: origin for name, origin in terms.origins.items() if name in wanted}
-        terms = replace(terms, origins=origins, result=project(terms.result, origins))
-        needs = [{*terms.on[side], *names_from(terms.origins, side)} for side in (LEFT, RIGHT)]
-        return LocalJoin(terms, self._broadcast), needs
+        terms = self._terms.narrowed(wanted)
+        return LocalJoin(terms, self._broadcast), [terms.reads(LEFT), terms.reads(RIGHT)]
 
     def properties(self, *inputs: Properties) -> Properties:
         terms = self._terms
@@ -60,10 +54,7 @@ class LocalJoin(Kernel):
 
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
         terms = self._terms
-        if self._broadcast is None:
-            held, parts = _smaller_side(parts)
-        else:
-            held = self._broadcast
+        held, parts = self._side_to_hold(parts)
         table, probes = parts[held].table(), parts[1 - held]
         if terms.unique[1 - held]:
             probes = Part(probes.schema, [whole := probes.table()])
@@ -71,11 +62,17 @@ class LocalJoin(Kernel):
         if not table.num_rows and not terms.keeps_unmatched(1 - held):
             return ()
         if self._broadcast is None:
-            return _Held(terms, held, table).join(probes)
-        return once(server, table, lambda: _Held(terms, held, table)).join(probes)
+            return self._hold(held, table).join(probes)
+        return once(server, table, lambda: self._hold(held, table)).join(probes)
+
+    def _side_to_hold(self, parts: tuple[Part, ...]) -> tuple[int, tuple[Part, ...]]:
+        return smaller_side(parts) if self._broadcast is None else (self._broadcast, parts)
+
+    def _hold(self, side: int, table: pa.Table) -> Held:
+        return Held(self._terms, side, table)
 
 
-def _smaller_side(parts: Sequence[Part]) -> tuple[int, tuple[Part, ...]]:
+def smaller_side(parts: Sequence[Part]) -> tuple[int, tuple[Part, ...]]:
     """Which part has fewer rows, and the parts again. The larger is read no further than that."""
     streams, rows = [iter(part) for part in parts], [0, 0]
     read: list[list[pa.Table]] = [[], []]
@@ -99,7 +96,7 @@ def _require_unique(index: JoinIndex, terms: Terms, side: int) -> None:
         )
 
 
-class _Held:
+class Held:
     """The side of a join that is held whole, with its index."""
 
     def __init__(self, terms: Terms, side: int, table: pa.Table) -> None:
@@ -119,57 +116,8 @@ class _Held:
                 matched[codes] = True
             if not terms.filters:
                 for mine, theirs in index.pairs(codes, terms.keeps_unmatched(1 - held)):
-                    yield self._rows({1 - held: (probe, mine), held: (self._table, theirs)})
+                    yield result_rows(terms, {1 - held: (probe, mine), held: (self._table, theirs)})
             elif held == RIGHT:
-                yield from self._alone(LEFT, probe, codes >= 0)
+                yield from lone_rows(terms, LEFT, probe, codes >= 0)
         if settles_last:
-            yield from self._alone(held, self._table, matched[index.codes])
-
-    def _alone(self, side: int, table: pa.Table, matched: np.ndarray) -> Iterator[pa.Table]:
-        """The rows that are in the result with no partner."""
-        rows = np.flatnonzero(matched if self._terms.how == "semi" else ~matched)
-        for start in range(0, len(rows), BATCH_ROWS):
-            yield self._rows({side: (table, rows[start : start + BATCH_ROWS])})
-
-    def _rows(self, sides: dict[int, tuple[pa.Table, Picked]]) -> pa.Table:
-        """A batch of the result, from the picked rows of one side or both."""
-        result = self._terms.result
-        columns: dict[str, pa.ChunkedArray] = {}
-        sources = {field.name: self._source(field, sides) for field in result}
-        for side, (table, picked) in sides.items():
-            names = [name for name, source in sources.items() if source == side]
-            if names:
-                wanted = table.select([self._terms.origins[name][side] for name in names])
-                columns.update(zip(names, pick(wanted, picked).columns, strict=True))
-        table, picked = next(iter(sides.values()))
-        rows = table.num_rows if picked is None else len(picked)
-        arrays = [_as_field(columns.get(field.name), field, rows) for field in result]
-        return pa.Table.from_arrays(arrays, schema=result)
-
-    def _source(self, field: pa.Field, sides: dict[int, tuple[pa.Table, Picked]]) -> int | None:
-        """The side that a column is read from. None if the batch has only nulls there."""
-        terms, origin = self._terms, self._terms.origins[field.name]
-        having = [side for side in sides if origin[side] is not None]
-        if len(having) < 2:
-            return having[0] if having else None
-        probe, own = 1 - self._side, RIGHT if terms.how == "right" else LEFT
-        # The probe's copy of a shared key is never missing, and often needs no moving.
-        same = sides[probe][0][field.name].type == field.type
-        alike = same and not (pa.types.is_floating(field.type) or is_ordered(field.type))
-        return probe if alike or terms.how == "outer" else own
-
-
-def _as_field(column: pa.ChunkedArray | None, field: pa.Field, rows: int) -> pa.ChunkedArray:
-    """Nulls for a missing column; and an outer join's key in the type that both sides share."""
-    if column is None:
-        return pa.nulls(rows, field.type)
-    if column.type == field.type:
-        return column
-    cast = cast_keys(column, field.type)
-    lost = np.flatnonzero(null_keys(pa.table({"": cast})) & ~null_keys(pa.table({"": column})))
-    if len(lost):
-        raise MpcflowError(
-            f"key {field.name!r} of the outer join is {field.type}, which cannot hold "
-            f"{column[int(lost[0])]}. Give both sides one type, or use left_on= and right_on=."
-        )
-    return cast
+            yield from lone_rows(terms, held, self._table, matched[index.codes])

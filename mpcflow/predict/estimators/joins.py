@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -39,16 +39,24 @@ _STRANGERS = 0.3
 
 # The column of each side that an output column comes from.
 Origins = tuple[str | None, str | None]
+# Narrows the match of a side's rows, for a join that asks for more than equal keys.
+Refine = Callable[[int, Match], Match]
 
 
-def joined(target: Target, behaviour: Pairs, left: Side, right: Side) -> Sketch:
+def joined(
+    target: Target,
+    behaviour: Pairs,
+    left: Side,
+    right: Side,
+    refine: Refine = lambda side, found: found,
+) -> Sketch:
     """Rows of one side, weighted by their partners; or, for columns of both, some of the pairs."""
     sides = [left, right]
     kept = [LEFT] if behaviour.how == "semi" else _KEEPS_UNMATCHED.get(behaviour.how, [])
     # Rows of the output lie where those of a kept side do, or of one that is not a broadcast.
     for side in kept or ([LEFT] if right.sketch.everywhere else []):
         sides[side] = replace(sides[side], sketch=sides[side].sketch.on_every_server())
-    join = _Join(target, behaviour, _on_the_same_servers(sides))
+    join = _Join(target, behaviour, _on_the_same_servers(sides), refine)
     pieces = [] if behaviour.how == "anti" else [join.matched()]
     pieces += [join.unmatched(side) for side in _KEEPS_UNMATCHED.get(behaviour.how, [])]
     if len(pieces) == 1:
@@ -80,8 +88,9 @@ def _covered_like(side: Side, covered: np.ndarray, cover: Cover) -> Side:
 
 
 class _Join:
-    def __init__(self, target: Target, behaviour: Pairs, sides: list[Side]) -> None:
+    def __init__(self, target: Target, behaviour: Pairs, sides: list[Side], refine: Refine) -> None:
         self._target, self._behaviour, self._sides = target, behaviour, sides
+        self._refine = refine
         self._matches: dict[int, Match] = {}
         self._paired = {name: self._origins_in_a_pair(name) for name in target.wanted}
         origins = self._paired.values()
@@ -140,7 +149,8 @@ class _Join:
             mine, other = self._sides[side], self._sides[1 - side]
             spared = other.look_up is not None and self._overlap_will_do(side)
             find = match_prefetched if spared else match
-            self._matches[side] = find(mine, other, self._behaviour.nulls_equal, self._target.rng)
+            found = find(mine, other, self._behaviour.nulls_equal, self._target.rng)
+            self._matches[side] = self._refine(side, found)
         return self._matches[side]
 
     def _overlap_will_do(self, side: int) -> bool:

@@ -1,0 +1,1 @@
+"""Joins with a condition beyond equal keys."""
