@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _WEEK = 7 * 86_400
 _LATE = 2_114_380_800  # 2037-01-01
 # From 2100 on every zone follows a rule of the calendar, which repeats itself in 400 years.
@@ -75,19 +75,19 @@ def is_late(times: pa.Array, zone: str | None) -> bool:
     if not zone or zone == "UTC" or zone[0] in "+-":
         return False
     latest = pc.max(times)
-    return latest.is_valid and latest.value >= _LATE * _PER_SECOND[times.type.unit]
+    return latest.is_valid and latest.value >= _LATE * PER_SECOND[times.type.unit]
 
 
 def _seconds(times: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Which times are late, and their seconds, moved by whole cycles to where the rules reach."""
-    seconds = times.view(pa.int64()).fill_null(0).to_numpy() // _PER_SECOND[times.type.unit]
+    seconds = times.view(pa.int64()).fill_null(0).to_numpy() // PER_SECOND[times.type.unit]
     far = seconds >= _REGULAR + _CYCLE
     seconds[far] = _REGULAR + (seconds[far] - _REGULAR) % _CYCLE
     return seconds >= _LATE, seconds
 
 
 def _shifted(times: pa.Array, seconds: np.ndarray, zone: str | None) -> pa.Array:
-    ticks = pc.add_checked(times.view(pa.int64()), seconds * _PER_SECOND[times.type.unit])
+    ticks = pc.add_checked(times.view(pa.int64()), seconds * PER_SECOND[times.type.unit])
     return ticks.view(pa.timestamp(times.type.unit, zone))
 
 
@@ -130,6 +130,25 @@ def in_zone(
         ticks = pc.subtract(change.view(pa.int64()), int(nonexistent == "earliest"))
         instants = pc.if_else(never, ticks.view(early.type), instants)
     return pc.if_else(late, instants, early)
+
+
+def settled(
+    times: pa.Array, zone: str, *, ambiguous: str = "latest", non_existent: str = "shift"
+) -> pa.Array:
+    """`in_zone`, by default as DuckDB has it: a skipped time is read on the clock before the gap.
+
+    Either choice may also be "null" or "raise".
+    """
+    skipped = "raise" if non_existent == "raise" else "earliest"
+    choice = "latest" if ambiguous == "null" else ambiguous
+    instants = in_zone(times, zone, ambiguous=choice, nonexistent=skipped)
+    if ambiguous == "null":
+        earliest = in_zone(times, zone, ambiguous="earliest", nonexistent=skipped)
+        instants = pc.if_else(pc.equal(instants, earliest), instants, None)
+    into_gap = pc.subtract(times, local_time(instants))
+    if non_existent == "null":
+        return pc.if_else(pc.equal(into_gap.view(pa.int64()), 0), instants, None)
+    return pc.add(instants, into_gap)
 
 
 def _by_clock(

@@ -14,7 +14,7 @@ from mpcflow.compute.categories import is_ordered
 from mpcflow.expr.functions.operands import Mismatch, Operand
 from mpcflow.expr.functions.table import FUNCTIONS
 from mpcflow.expr.literals import cast_literal
-from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.nodes import Call, Column, Keyword, Literal, Term
 from mpcflow.expr.reductions import require_row_wise
 from mpcflow.expr.trees import Tree, bottom_up
 from mpcflow.expr.values import Values
@@ -92,9 +92,11 @@ def bind(term: Term, schema: pa.Schema, where: str) -> Typed:
 
 def _applied(name: str, args: Sequence[Typed], options: tuple[Any, ...], text: str) -> Typed:
     function, operands = FUNCTIONS[name], [_operand(arg) for arg in args]
-    compute, kinds = function.rule(*options, *operands)
+    given = [*(each for each in options if not isinstance(each, Keyword)), *operands]
+    named = dict(each for each in options if isinstance(each, Keyword))
+    compute, kinds = function.rule(*given, **named)
     args = tuple(_as_type(arg, kind, text) for arg, kind in zip(args, kinds, strict=True))
-    can_fail = function.can_fail(*options, *operands) or any(arg.can_fail for arg in args)
+    can_fail = function.can_fail(*given, **named) or any(arg.can_fail for arg in args)
     return TypedCall(name, args, options, _result_type(compute, args), can_fail, compute, text)
 
 

@@ -12,12 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.base.errors import MpcflowError, column_names, flattened, whole_number
+from mpcflow.base.errors import MpcflowError, column_names, flattened, require_choice, whole_number
 from mpcflow.base.type_names import as_type
 from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.functions.calls import arrow_arity
+from mpcflow.expr.functions.maths import ROUNDINGS
 from mpcflow.expr.literals import as_written
-from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.namespaces.base import given
+from mpcflow.expr.namespaces.nested import ListMethods, StructMethods
+from mpcflow.expr.namespaces.text import TextMethods
+from mpcflow.expr.namespaces.times import TimeMethods
+from mpcflow.expr.nodes import Call, Column, Keyword, Literal, Term
 from mpcflow.expr.reductions import Frame, Over, Reduction, outermost
 from mpcflow.expr.terms import substituted
 
@@ -34,6 +39,14 @@ def _operator(symbol: str, *, reflected: bool = False) -> Callable[[Expr, object
 def _aggregate(function: str, doc: str) -> Callable[[Expr], Expr]:
     def method(self: Expr) -> Expr:
         return reduced(function, self)
+
+    method.__name__, method.__doc__ = function, doc
+    return method
+
+
+def _unary(function: str, doc: str) -> Callable[[Expr], Expr]:
+    def method(self: Expr) -> Expr:
+        return _call(function, self)
 
     method.__name__, method.__doc__ = function, doc
     return method
@@ -68,7 +81,7 @@ class Expr:
         return _call("negate", self)
 
     def __abs__(self) -> Expr:
-        return self.call("abs")
+        return self.abs()
 
     def __invert__(self) -> Expr:
         return _call("~", self)
@@ -86,9 +99,36 @@ class Expr:
         """The same value, as a column called `name`."""
         return Expr(self._node, *column_names([name], "alias"))
 
-    def is_null(self) -> Expr:
-        """Whether the value is null. NaN is not null."""
-        return _call("is_null", self)
+    is_null = _unary("is_null", "Whether the value is null. NaN is not null.")
+    is_not_null = _unary("is_not_null", "Whether the value is not null.")
+    is_nan = _unary("is_nan", "Whether the number is NaN.")
+    is_finite = _unary("is_finite", "Whether the number is neither infinite nor NaN.")
+    is_infinite = _unary("is_infinite", "Whether the number is infinite.")
+    abs = _unary("abs", "The number or duration without its sign.")
+    sign = _unary("sign", "-1, 0 or 1.")
+    floor = _unary("floor", "The number rounded down.")
+    ceil = _unary("ceil", "The number rounded up.")
+    sqrt = _unary("sqrt", "The square root. NaN for a negative number.")
+    exp = _unary("exp", "e to the power of the number.")
+    log10 = _unary("log10", "The logarithm to base 10.")
+    log1p = _unary("log1p", "The natural logarithm of 1 more than the number.")
+    sin = _unary("sin", "The sine of an angle in radians.")
+    cos = _unary("cos", "The cosine of an angle in radians.")
+    tan = _unary("tan", "The tangent of an angle in radians.")
+
+    def log(self, base: object = None) -> Expr:
+        """The logarithm to `base`, or else the natural one."""
+        return _call("log", self, *given(base))
+
+    def round(self, decimals: int = 0, mode: str = "half_away_from_zero") -> Expr:
+        """The number rounded to so many places; to tens or more, if negative."""
+        require_choice(mode, ROUNDINGS, "round: mode")
+        options = () if mode == "half_away_from_zero" else (Keyword("mode", mode),)
+        return _call("round", self, decimals, options=options)
+
+    def clip(self, lower_bound: object = None, upper_bound: object = None) -> Expr:
+        """The value, or the bound that it is beyond. A null bound is none."""
+        return _call("clip", self, lower_bound, upper_bound)
 
     def fill_null(self, value: object) -> Expr:
         """The value, or `value` where it is null."""
@@ -102,9 +142,13 @@ class Expr:
         """Whether the value equals one of `values`, as SQL's IN."""
         return _call("is_in", self, options=(_value_list(values),))
 
-    def cast(self, type: object) -> Expr:
-        """The value as `type`: an Arrow type or its name. A value that does not fit is an error."""
-        return _call("cast", self, options=(as_type(type, "cast"),))
+    def cast(self, type: object, *, strict: bool = True) -> Expr:
+        """The value as `type`: an Arrow type or its name.
+
+        A value that does not fit is an error, or null if not `strict`.
+        """
+        lenient = () if strict else (Keyword("strict", False),)
+        return _call("cast", self, options=(as_type(type, "cast"), *lenient))
 
     def call(self, name: str, /, *args: object, **options: object) -> Expr:
         """Any row-wise function of `pyarrow.compute`, with this value as its first argument."""
@@ -143,10 +187,10 @@ class Expr:
         """Before an aggregate: only the values of the rows for which `condition` is true."""
         node, test = self._node, lit(condition)._node
         if isinstance(node, Reduction) and not node.filtered:
-            return Expr(replace(node, args=(*node.args, test), filtered=True))
+            return Expr(replace(node, args=(*node.args, test), filtered=True), self._name)
         if isinstance(node, Call) and node.function == "filter":
             node, test = node.args[0], Call("&", (node.args[1], test))
-        return Expr(Call("filter", (node, test)))
+        return Expr(Call("filter", (node, test)), self._name)
 
     def lag(self, n: int = 1, default: object = None) -> Expr:
         """The value `n` rows earlier in the window, or `default` if there is no such row."""
@@ -192,10 +236,28 @@ class Expr:
             )
         return Expr(substituted(self._node, windows), self._name)
 
+    def _method(self, function: str, *args: object, options: tuple[Any, ...]) -> Expr:
+        return _call(function, self, *args, options=options)
+
     @property
-    def list(self) -> Callable[[], Expr]:
-        """Called, it is the aggregate that gives the values as a list."""
-        return lambda: reduced("list", self)
+    def dt(self) -> TimeMethods[Expr]:
+        """The functions of dates, times and durations."""
+        return TimeMethods(self._method)
+
+    @property
+    def struct(self) -> StructMethods[Expr]:
+        """The functions of structs."""
+        return StructMethods(self._method)
+
+    @property
+    def list(self) -> ListMethods[Expr]:
+        """The functions of lists. Called, it is the aggregate that gives the values as a list."""
+        return ListMethods(self._method, lambda: reduced("list", self))
+
+    @property
+    def str(self) -> TextMethods[Expr]:
+        """The functions of text."""
+        return TextMethods(self._method)
 
 
 class When(Expr):
@@ -203,11 +265,12 @@ class When(Expr):
 
     def when(self, condition: object, value: object) -> When:
         """One more branch, for the rows that no earlier one took."""
-        return When(Call("when", (*self._node.args, lit(condition)._node, lit(value)._node)))
+        branch = lit(condition)._node, lit(value)._node
+        return When(Call("when", (*self._node.args, *branch)), self._name)
 
     def otherwise(self, value: object) -> Expr:
         """The value for the rows that no branch took."""
-        return Expr(Call("when", (*self._node.args, lit(value)._node)))
+        return Expr(Call("when", (*self._node.args, lit(value)._node)), self._name)
 
 
 def col(name: str) -> Expr:
@@ -235,25 +298,48 @@ def when(condition: object, value: object) -> When:
 
     A branch cannot fail on rows that it does not take.
     """
-    return When(_call("when", condition, value)._node)
+    return When(_call("when", condition, value)._node, _alias(value))
+
+
+def coalesce(*values: object) -> Expr:
+    """The first of `values` that is not null. Text names a column: write a constant with `lit`."""
+    return _call("coalesce", *_operands(values, "coalesce"))
+
+
+def concat_str(*values: object, separator: str = "", ignore_nulls: bool = False) -> Expr:
+    """`values` as one text; null if one is null, unless `ignore_nulls`. Text names a column."""
+    chosen = Keyword("separator", separator), Keyword("ignore_nulls", ignore_nulls)
+    options = tuple(each for each in chosen if each.value)
+    return _call("concat_str", *_operands(values, "concat_str"), options=options)
+
+
+def _operands(values: Iterable[object], where: str) -> list[object]:
+    if not (found := flattened(*values)):
+        raise MpcflowError(f"{where}: give at least one expression or column name.")
+    return [col(each) if isinstance(each, str) else each for each in found]
 
 
 def _call(function: str, *args: object, options: tuple[Any, ...] = ()) -> Expr:
-    return Expr(Call(function, tuple(lit(arg)._node for arg in args), options))
+    return Expr(Call(function, tuple(lit(arg)._node for arg in args), options), _alias(args[0]))
+
+
+def _alias(first: object) -> str | None:
+    """A result keeps the alias of its first operand."""
+    return first._name if isinstance(first, Expr) else None
 
 
 def reduced(function: str, *args: object, options: tuple[Any, ...] = ()) -> Expr:
     """An aggregate or a window function of `args`, the first of which may be filtered."""
     first, *rest = (lit(arg)._node for arg in args)
     if isinstance(first, Call) and first.function == "filter":
-        return Expr(Reduction(function, (first.args[0], *rest, first.args[1]), options, True))
-    return Expr(Reduction(function, (first, *rest), options))
+        node = Reduction(function, (first.args[0], *rest, first.args[1]), options, True)
+    else:
+        node = Reduction(function, (first, *rest), options)
+    return Expr(node, _alias(args[0]))
 
 
-def _keys(given: Iterable[object]) -> tuple[Term, ...]:
-    return tuple(
-        (each if isinstance(each, Expr) else col(each))._node for each in flattened(*given)
-    )
+def _keys(keys: Iterable[object]) -> tuple[Term, ...]:
+    return tuple((each if isinstance(each, Expr) else col(each))._node for each in flattened(*keys))
 
 
 def _frame(rows: object, span: object) -> Frame | None:

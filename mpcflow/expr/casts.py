@@ -21,10 +21,12 @@ from mpcflow.base.plain_types import (
     plain,
 )
 from mpcflow.compute import categories
-from mpcflow.compute.buffers import decoded
+from mpcflow.compute.buffers import decoded, nulls_of
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.retyping import in_runs
-from mpcflow.expr.values import Values, any_true, on_arrays, relabelled
+from mpcflow.expr.decimals import as_decimals, digits_of, fits
+from mpcflow.expr.parsing import read, require_read
+from mpcflow.expr.values import Values, aligned, any_true, on_arrays
 
 # Every decimal of so many digits has a float64 of its own.
 FLOAT_DIGITS = 15
@@ -45,10 +47,14 @@ def cast(values: Values, target: pa.DataType) -> Values:
         return cast(values.cast(plain(values.type)), target)
     if target != plain(target):
         return on_arrays(partial(_encoded, target), cast(values, plain(target)))
-    if is_text(values.type) and (is_number(target) or types.is_temporal(target)):
-        return _parsed(pc.utf8_trim_whitespace(values), target)
+    if is_text(values.type) and is_readable(target):
+        return on_arrays(partial(_parsed, target), pc.utf8_trim_whitespace(values))
+    if types.is_boolean(values.type) and types.is_decimal(target):
+        return cast(values.cast(pa.int8()), target)
+    if types.is_decimal(values.type) and types.is_boolean(target):
+        return pc.not_equal(values, pa.scalar(0, values.type))
     if is_number(values.type) and is_number(target):
-        return _cast_number(values, target)
+        return on_arrays(partial(_cast_number, target=target), values)
     if is_text(target):
         return _written(values, target)
     if is_instant(values.type) and types.is_timestamp(target):
@@ -58,6 +64,11 @@ def cast(values: Values, target: pa.DataType) -> Values:
     if types.is_duration(values.type) and is_number(target) and target != pa.int64():
         raise pa.ArrowInvalid(f"a duration cannot be cast to {target}. {DURATION_ADVICE}")
     return values.cast(target)
+
+
+def is_readable(kind: pa.DataType) -> bool:
+    """Whether values of `kind` are read from text."""
+    return is_number(kind) or is_instant(kind) or types.is_time(kind) or types.is_boolean(kind)
 
 
 def cast_can_fail(source: pa.DataType, target: pa.DataType) -> bool:
@@ -70,6 +81,8 @@ def cast_can_fail(source: pa.DataType, target: pa.DataType) -> bool:
         digits = as_decimal(source)
         whole = target.precision - target.scale
         return digits.scale > target.scale or digits.precision - digits.scale > whole
+    if is_text(target) and is_readable(source):
+        return False
     if types.is_boolean(source) or types.is_integer(source):
         return not (types.is_integer(target) or target in (pa.float32(), pa.float64()))
     if is_number(source):
@@ -125,8 +138,18 @@ def _with_entries_cast(target: pa.DictionaryType, array: pa.DictionaryArray) -> 
     return pa.DictionaryArray.from_arrays(indices, entries, ordered=target.ordered)
 
 
-def _cast_number(values: Values, target: pa.DataType) -> Values:
+def _cast_number(values: pa.Array, target: pa.DataType) -> pa.Array:
     source = values.type
+    if is_exact(source) and types.is_decimal128(target):
+        gained = target.scale - as_decimal(source).scale
+        if not gained and types.is_decimal128(source) and source.precision <= target.precision:
+            return values.view(target)
+        if (
+            gained >= 0
+            and (short := digits_of(values))
+            and fits((short.bound or 1) * 10**gained, target)
+        ):
+            return as_decimals(short.values * 10**gained, target, values)
     if types.is_floating(target) and types.is_decimal(source):
         return _nearest_double(values).cast(target)
     if types.is_floating(target):
@@ -134,8 +157,12 @@ def _cast_number(values: Values, target: pa.DataType) -> Values:
         if types.is_float64(source) and any_true(pc.xor(pc.is_inf(result), pc.is_inf(values))):
             raise pa.ArrowInvalid(f"a value is out of the range of {target}")
         return result
+    if types.is_floating(source) and types.is_integer(target):
+        return pc.round(values).cast(target)
     if types.is_floating(source):
-        return (pc.round(values) if types.is_integer(target) else values).cast(target)
+        digits = pc.multiply(values.cast(pa.float64()), 10.0**target.scale)
+        whole = pc.round(digits, round_mode="half_towards_infinity")
+        return whole.cast(decimal_for(target.precision, 0, target)).view(target)
     if types.is_integer(source):
         return (values.cast(as_decimal(source)) if types.is_decimal(target) else values).cast(
             target
@@ -147,9 +174,11 @@ def _cast_number(values: Values, target: pa.DataType) -> Values:
     return values.cast(target)
 
 
-def _nearest_double(values: Values) -> Values:
+def _nearest_double(values: pa.Array) -> pa.Array:
     """Arrow's own cast of a decimal is often a bit off: 0.35 gives 0.35000000000000003."""
-    unscaled = relabelled(values, decimal_for(values.type.precision, 0, values.type))
+    if short := digits_of(values):
+        return pa.array(short.values / 10.0**values.type.scale, mask=nulls_of(values))
+    unscaled = values.view(decimal_for(values.type.precision, 0, values.type))
     return pc.divide(unscaled.cast(pa.float64()), 10.0**values.type.scale)
 
 
@@ -167,7 +196,15 @@ def _in_zone(values: Values, zone: str) -> Values:
     return on_arrays(partial(zones.in_zone, timezone=zone), values)
 
 
-def _parsed(text: Values, target: pa.DataType) -> Values:
+def _parsed(target: pa.DataType, text: pa.Array) -> pa.Array:
+    """Arrow's parsers are the faster, but take only one way to write each value."""
+    try:
+        return _parsed_by_arrow(text, target)
+    except pa.ArrowInvalid:
+        return cast(require_read(text, read(text, target), target), target)
+
+
+def _parsed_by_arrow(text: pa.Array, target: pa.DataType) -> pa.Array:
     if types.is_decimal(target) and target.precision <= 38:
         return _cast_number(text.cast(pa.decimal256(76, 38)), target)
     if types.is_time(target):
@@ -186,7 +223,19 @@ def _written(values: Values, target: pa.DataType) -> Values:
     zoned = getattr(values.type, "tz", None)
     text = on_arrays(partial(zones.as_text, kind=target), values) if zoned else values.cast(target)
     if types.is_floating(values.type):
-        return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+        text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+    if types.is_float64(values.type) or types.is_decimal(values.type):
+        return aligned(_with_usual_exponents, values, text)
     if types.is_timestamp(values.type) or types.is_time(values.type):
         return pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])0*|\.0+)($|[Z+-])", r"\1\2")
     return text
+
+
+def _with_usual_exponents(numbers: pa.Array, text: pa.Array) -> pa.Array:
+    """Arrow writes 1e+10 and 0E-8, where SQL writes such numbers out as Python does."""
+    floating = types.is_floating(numbers.type)
+    odd = pc.match_substring_regex(text, r"e|^-?0\.0000" if floating else "E").fill_null(False)
+    if not any_true(odd):
+        return text
+    written = [format(each, "" if floating else "f") for each in numbers.filter(odd).to_pylist()]
+    return pc.replace_with_mask(text, odd, pa.array(written, text.type))

@@ -35,7 +35,7 @@ class _Step:
             return table[self.column]
         try:
             return self.function(*values)
-        except (pa.ArrowInvalid, pa.ArrowIndexError, NoOrder) as error:
+        except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowCapacityError, NoOrder) as error:
             hint = " Cast to a wider type first." if "overflow" in str(error) else ""
             raise MpcflowError(f"{self.text}: {safe(error).rstrip('.')}.{hint}") from None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,6 +12,18 @@ from mpcflow.expr.trees import Tree, bottom_up
 
 _TEXT_WIDTH = 160
 _LISTED = 5
+# Every other function is written as a method of its first argument.
+_FREE = (
+    *("coalesce", "concat_str", "greatest", "least"),
+    *("make_date", "make_interval", "make_list", "make_struct"),
+)
+
+
+class Keyword(NamedTuple):
+    """An option of a `Call` that is given by name."""
+
+    name: str
+    value: Any
 
 
 class Term(Tree):
@@ -31,7 +43,7 @@ class Term(Tree):
     def __repr__(self) -> str:
         for term in bottom_up(self, skip=lambda term: "_text" in vars(term)):
             term._text  # noqa: B018 (cached from below, so that none recurses)
-        is_operator = isinstance(self, Call) and not self.function.isidentifier()
+        is_operator = isinstance(self, Call) and not self.function[0].isalpha()
         return self._text[1:-1] if is_operator else self._text
 
 
@@ -83,17 +95,21 @@ class Call(Term):
             return ".".join(f"when({test}, {value})" for test, value in pairs) + otherwise
         if self.function in ("negate", "~"):
             return f"({'~' if self.function == '~' else '-'}{first._text})"
-        if not self.function.isidentifier():
+        if not self.function[0].isalpha():
             return f"({first._text} {self.function} {rest[0]._text})"
         if self.function == "call":
             name, extra, keywords = self.options
             shown = [*map(repr, (name, *rest, *extra)), *(f"{k}={v!r}" for k, v in keywords)]
         else:
             shown = [*map(repr, rest), *map(_option_text, self.options)]
+        if self.function in _FREE:
+            return f"{self.function}({', '.join([repr(first), *shown])})"
         return f"{first._text}.{self.function}({', '.join(shown)})"
 
 
 def _option_text(option: object) -> str:
+    if isinstance(option, Keyword):
+        return f"{option.name}={_option_text(option.value)}"
     if isinstance(option, pa.Array):
         listed = ", ".join(map(repr, option[:_LISTED].to_pylist()))
         return f"[{listed}, …]" if len(option) > _LISTED else f"[{listed}]"

@@ -26,6 +26,31 @@ def on_arrays(function: Callable[[pa.Array], pa.Array], values: Values) -> Value
     return function(values)
 
 
+def in_batches(function: Callable[..., pa.Array], *values: Values) -> Values:
+    """A row-wise `function` of arrays of one length and of scalars. At least one is an array."""
+    columns = [each for each in values if not isinstance(each, pa.Scalar)]
+    if not columns:
+        return function(pa.repeat(values[0], 1), *values[1:])[0]
+    if not any(isinstance(each, pa.ChunkedArray) for each in columns):
+        return function(*values)
+    batches = pa.table(columns, names=[""] * len(columns)).to_batches()
+    found = []
+    for arrays in [batch.columns for batch in batches] or [[pa.nulls(0, c.type) for c in columns]]:
+        rest = iter(arrays)
+        found.append(function(*(v if isinstance(v, pa.Scalar) else next(rest) for v in values)))
+    return pa.chunked_array(found)
+
+
+def aligned(function: Callable[..., pa.Array], *values: Values) -> Values:
+    """A row-wise `function` of arrays of one length, applied to values in any form."""
+
+    def on_batch(*batch: Values) -> pa.Array:
+        rows = next(len(each) for each in batch if not isinstance(each, pa.Scalar))
+        return function(*(pa.repeat(v, rows) if isinstance(v, pa.Scalar) else v for v in batch))
+
+    return in_batches(on_batch, *values)
+
+
 def relabelled(values: Values, kind: pa.DataType) -> Values:
     """The same bits under another type of that width. Nothing is checked or copied."""
     return on_arrays(lambda array: array.view(kind), values)

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.plain_types import is_number, is_text
-from mpcflow.expr.functions.numbers import numeric
+from mpcflow.expr.functions.numbers import numeric, numeric_can_fail
 from mpcflow.expr.functions.operands import Mismatch, Operand, Rule, adapted, advice, constant, meet
-from mpcflow.expr.functions.times import durations, temporal
+from mpcflow.expr.functions.times import calendar_spans, durations, temporal
 from mpcflow.expr.values import Values
 
 
@@ -25,9 +25,17 @@ def arithmetic(op: str, left: Operand, right: Operand) -> Rule:
         return partial(constant, pa.scalar(None)), [None, None]
     if op == "+" and is_text(a) and is_text(b):
         return _concatenate, [meet(a, b)] * 2
-    if rule := durations(op, a, b) or temporal(op, a, b):
+    if rule := calendar_spans(op, a, b) or durations(op, a, b) or temporal(op, a, b):
         return rule
     raise Mismatch(f"{op} does not apply to {a} and {b}. {advice(a, b)}")
+
+
+def arithmetic_can_fail(op: str, left: Operand, right: Operand) -> bool:
+    """Whether some values overflow, or divide by zero."""
+    a, b = adapted([left, right])
+    if is_number(a) and is_number(b):
+        return numeric_can_fail(op, a, b)
+    return not (op == "-" and types.is_date(a) and types.is_date(b))
 
 
 def _concatenate(left: Values, right: Values) -> Values:

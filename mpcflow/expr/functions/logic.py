@@ -23,21 +23,21 @@ def connective(name: str, *operands: Operand) -> Rule:
     return partial(arrow, name), [_boolean(operand) for operand in operands]
 
 
-def is_null(operand: Operand) -> Rule:
-    """The rule of SQL's IS NULL."""
-    return partial(arrow, "is_null"), [operand.type]
+def null_test(name: str, operand: Operand) -> Rule:
+    """The rule of SQL's IS NULL and IS NOT NULL, by Arrow's `name`."""
+    return partial(arrow, name), [operand.type]
 
 
-def fill_null(*operands: Operand) -> Rule:
+def coalesce(*operands: Operand) -> Rule:
     """The rule of SQL's COALESCE."""
-    return _coalesce, [_meeting_type(operands)] * 2
+    return _coalesce, [meeting_type(operands)] * len(operands)
 
 
 def when(*operands: Operand) -> Rule:
     """The rule of SQL's CASE: a condition and a value for each branch, then perhaps the rest."""
     tests, values = operands[:-1:2], operands[1::2]
     rest = operands[2 * len(tests) :]
-    kind = _meeting_type([*values, *rest])
+    kind = meeting_type([*values, *rest])
     return _case, [each for test in tests for each in (_boolean(test), kind)] + [kind] * len(rest)
 
 
@@ -49,8 +49,10 @@ def unsettled_rows(settling: bool, values: Sequence[Values], size: int) -> Itera
 
 def null_rows(values: Sequence[Values], size: int) -> Iterator[np.ndarray]:
     """For COALESCE."""
-    yield np.ones(size, bool)
-    yield _where(pc.is_null(values[0]), True, size)
+    open_rows = np.ones(size, bool)
+    while True:
+        yield open_rows
+        open_rows = open_rows & _where(pc.is_null(values[-1]), True, size)
 
 
 def branch_rows(values: Sequence[Values], size: int) -> Iterator[np.ndarray]:
@@ -76,7 +78,8 @@ def _boolean(operand: Operand) -> pa.DataType:
     return pa.bool_()
 
 
-def _meeting_type(operands: Sequence[Operand]) -> pa.DataType:
+def meeting_type(operands: Sequence[Operand]) -> pa.DataType:
+    """The type in which any of `operands` may be the result."""
     return reduce(meet, adapted(operands))
 
 
@@ -89,5 +92,5 @@ def _case(*values: Values) -> Values:
     return pc.case_when(flags, *values[1::2], rest)
 
 
-def _coalesce(values: Values, fill: Values) -> Values:
-    return fill if types.is_null(values.type) else pc.coalesce(values, fill)
+def _coalesce(*values: Values) -> Values:
+    return values[-1] if types.is_null(values[0].type) else pc.coalesce(*values)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.coercion import decimal_for
 from mpcflow.base.plain_types import as_decimal
+from mpcflow.expr.decimals import as_decimals, digits_of, fits
 from mpcflow.expr.functions.operands import Mismatch, Rule, arrow, meet
-from mpcflow.expr.values import Values, relabelled
+from mpcflow.expr.values import Values, in_batches, relabelled
 
 CHECKED = {
     "+": "add_checked",
@@ -20,6 +23,7 @@ CHECKED = {
     "//": "divide_checked",
     "%": "remainder_checked",
 }
+_NUMPY = {"+": np.add, "-": np.subtract, "*": np.multiply}
 _FLOAT = pa.float64()
 
 
@@ -41,6 +45,18 @@ def numeric(op: str, a: pa.DataType, b: pa.DataType) -> Rule:
     if types.is_decimal(kind):
         return _decimal(op, as_decimal(a), as_decimal(b), kind)
     return partial(arrow, CHECKED[op]), [kind] * 2
+
+
+def numeric_can_fail(op: str, a: pa.DataType, b: pa.DataType) -> bool:
+    """Whether `op` refuses some numbers of these types."""
+    kind = meet(a, b)
+    if op in ("/", "**") or types.is_floating(kind):
+        return op == "//"
+    if op in ("//", "%") or not types.is_decimal(kind):
+        return True
+    return (
+        as_decimal(a).precision + as_decimal(b).precision > 38 if op == "*" else kind.precision > 37
+    )
 
 
 def integer_remainder(left: Values, right: Values) -> Values:
@@ -68,7 +84,21 @@ def _decimal(op: str, a: pa.DataType, b: pa.DataType, common: pa.DataType) -> Ru
     if precision > 75 and types.is_decimal256(result):
         raise Mismatch("the result may need over 75 digits. Cast a side to fewer, or to float")
     roomy = precision < 38 or types.is_decimal256(result)
-    return partial(_decimal_result if roomy else _crowded_result, CHECKED[op], result), [a, b]
+    wide = partial(_decimal_result if roomy else _crowded_result, CHECKED[op], result)
+    return (wide if op == "%" else partial(in_batches, partial(_in_int64, op, result, wide))), [
+        a,
+        b,
+    ]
+
+
+def _in_int64(op: str, result: pa.DataType, wide: Callable[..., Values], *sides: Values) -> Values:
+    """A sum, difference or product of decimals: on their digits if that is safe, or else `wide`."""
+    left, right = map(digits_of, sides)
+    if left and right:
+        bound = left.bound * right.bound if op == "*" else left.bound + right.bound
+        if fits(bound, result):
+            return as_decimals(_NUMPY[op](left.values, right.values), result, *sides)
+    return wide(*sides)
 
 
 def _decimal_result(name: str, result: pa.DataType, *values: Values) -> Values:

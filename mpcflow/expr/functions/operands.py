@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
@@ -32,6 +33,29 @@ class Operand:
 
 # A function of the operands, and the types to which they are cast first (None: as they are).
 Rule = tuple[Callable[..., Values], Sequence[pa.DataType | None]]
+
+
+def always(*arguments: object, **options: object) -> bool:
+    """For a function that can fail."""
+    return True
+
+
+def never(*arguments: object, **options: object) -> bool:
+    """For a function that cannot fail."""
+    return False
+
+
+@dataclass(frozen=True)
+class Function:
+    """`rule` and `can_fail` are given a call's options, and then an `Operand` for each argument.
+
+    `rule` raises Mismatch if the types do not fit. `can_fail` is whether some value makes the
+    function itself raise. With `needed_rows`, an argument cannot fail on any other rows.
+    """
+
+    rule: Callable[..., Rule]
+    can_fail: Callable[..., bool] = always
+    needed_rows: Callable[[Sequence[Values], int], Iterator[np.ndarray]] | None = None
 
 
 def arrow(name: str, *values: Values) -> Values:

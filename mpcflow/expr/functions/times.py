@@ -11,16 +11,38 @@ from pyarrow import types
 
 from mpcflow.base.plain_types import is_instant, is_number
 from mpcflow.expr.casts import cast
+from mpcflow.expr.functions import intervals
 from mpcflow.expr.functions.numbers import CHECKED, integer_remainder
 from mpcflow.expr.functions.operands import Rule, arrow, meet
-from mpcflow.expr.values import Values, any_true
+from mpcflow.expr.values import Values, aligned, any_true
 
 _TICKS = pa.int64()
 _FLOAT = pa.float64()
 
 
+def calendar_spans(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
+    """An interval of months and days, with a date, a timestamp, another span or a factor."""
+    if not (types.is_interval(a) or types.is_interval(b)) or op not in ("+", "-", "*"):
+        return None
+    other = b if types.is_interval(a) else a
+    if op == "*":
+        fits = types.is_integer(other)
+    elif is_instant(other) and (op == "+" or other == a):
+        stamp = meet(other, pa.timestamp("us", getattr(other, "tz", None)))
+        kinds = [stamp if kind == other else kind for kind in (a, b)]
+        return partial(aligned, partial(_shifted, CHECKED[op])), kinds
+    else:
+        fits = types.is_duration(other) or types.is_interval(other)
+    return (partial(aligned, partial(intervals.combined, CHECKED[op])), [a, b]) if fits else None
+
+
+def _shifted(name: str, left: pa.Array, right: pa.Array) -> pa.Array:
+    times, spans = (right, left) if types.is_interval(left.type) else (left, right)
+    return intervals.shifted(name, times, spans)
+
+
 def durations(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
-    """A duration divided by another, or _scaled by a number."""
+    """A duration divided by another, or scaled by a number."""
     if types.is_duration(a) and types.is_duration(b) and op in ("/", "//", "%"):
         kind = meet(a, b)
         if op == "%":

@@ -1,0 +1,1 @@
+"""The methods under `.str`, `.dt`, `.list` and `.struct`, with the names that polars has."""
