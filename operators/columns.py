@@ -1,25 +1,33 @@
-"""Operators that move no row: select, drop, rename, with_columns, filter and union."""
+"""Operators that move no row: select, drop, rename, with_columns, filter, union and so on."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.hashing import hash_rows
 from mpcflow.compute.retyping import retype
-from mpcflow.compute.tables import project, take, true_rows
+from mpcflow.compute.sizes import table_bytes
+from mpcflow.compute.tables import BATCH_ROWS, fresh_name, project, take, true_rows
 from mpcflow.expr.casts import cast
 from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Column
 from mpcflow.logical import nodes
-from mpcflow.logical.lowering import Context
+from mpcflow.logical.lowering import Algorithm, Bound, Context
 from mpcflow.logical.verbs.relation import Relation, lowers
-from mpcflow.physical.behaviour import Behaviour, Concatenates, Filters, RowWise
+from mpcflow.operators.prefix import RowIndex
+from mpcflow.operators.summaries import row_counts
+from mpcflow.physical.behaviour import Behaviour, Concatenates, Expands, Filters, RowWise
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server
+
+_BATCH_BYTES = 32 << 20
 
 
 @lowers(nodes.Projection)
@@ -36,6 +44,21 @@ def _project(node: nodes.Projection, context: Context, flow: Relation) -> Relati
 @lowers(nodes.Filter)
 def _filter(node: nodes.Filter, context: Context, flow: Relation) -> Relation:
     return flow.map_partitions(Filter(Evaluator(node.condition, flow.schema, node.name)))
+
+
+@lowers(nodes.Explode)
+def _explode(node: nodes.Explode, context: Context, flow: Relation) -> Relation:
+    return flow.map_partitions(Explode(node.column, flow.schema))
+
+
+@lowers(nodes.Sample)
+def _sample(node: nodes.Sample, context: Context, flow: Relation) -> Algorithm:
+    """Number the rows, and hash the numbers. One control round, L = p."""
+    index = fresh_name("index", flow.schema)
+    counts = row_counts(flow, "sample.counts")
+    numbered = flow.map_partitions(RowIndex(index), counts)
+    drawn = numbered.map_partitions(Filter(_Draw(index, node.fraction, node.seed), name="sample"))
+    return Algorithm("scan", drawn.drop(index), Bound("p", lambda p, inputs, output: p))
 
 
 @lowers(nodes.Union)
@@ -88,12 +111,31 @@ class Columns(Kernel):
         return replace(kept, hashed=kept.hashed | renamed.hashed)
 
 
+@dataclass(frozen=True)
+class _Draw:
+    """A condition that holds for about a `fraction` of the numbers in column `index`."""
+
+    index: str
+    fraction: float
+    seed: int
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset([self.index])
+
+    def __call__(self, table: pa.Table) -> pa.Array:
+        # Not the plan's hash of that seed, or a later shuffle by row number would be skewed.
+        salted = pa.table({"": table[self.index], "salt": pa.repeat(-1, table.num_rows)})
+        return pa.array(hash_rows(salted, self.seed) >> 11 < self.fraction * 2**53)
+
+
 class Filter(Kernel):
     """Keeps the rows for which a condition is true. Columns in `spent` serve only that."""
 
-    name = "filter"
-
-    def __init__(self, condition: Evaluator, spent: Collection[str] = ()) -> None:
+    def __init__(
+        self, condition: Evaluator | _Draw, spent: Collection[str] = (), name: str = "filter"
+    ) -> None:
+        self.name = name
         self._condition = condition
         self._spent = spent
 
@@ -113,10 +155,47 @@ class Filter(Kernel):
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         read = self._condition.columns
-        return Filter(self._condition, read - set(wanted)), [{*wanted, *read}]
+        return Filter(self._condition, read - set(wanted), self.name), [{*wanted, *read}]
 
     def properties(self, *inputs: Properties) -> Properties:
         return Properties() if self._spent else inputs[0]
+
+
+class Explode(Kernel):
+    """Gives a row for each item of the lists in `column`, in batches of a bounded size."""
+
+    name = "explode"
+
+    def __init__(self, column: str, schema: pa.Schema) -> None:
+        self._column = column
+        self._others = [name for name in schema.names if name != column]
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Expands(self._column)
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return nodes.Explode(column=self._column).schema(*inputs)
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        at = parts[0].schema.get_field_index(self._column)
+        for table in parts[0]:
+            if table[at].null_count == table.num_rows:
+                continue
+            lengths = pc.list_value_length(table[at]).fill_null(0).to_numpy()
+            owners = np.repeat(np.arange(table.num_rows), lengths)
+            items = pc.list_flatten(table[at])
+            rest = table.set_column(at, self._column, pa.nulls(table.num_rows))
+            rows = min(BATCH_ROWS, 1 + _BATCH_BYTES * rest.num_rows // max(1, table_bytes(rest)))
+            for start in range(0, len(owners), rows):
+                batch = take(rest, owners[start : start + rows])
+                yield batch.set_column(at, self._column, items.slice(start, rows))
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        return self, [{*wanted, self._column}]
+
+    def properties(self, *inputs: Properties) -> Properties:
+        return replace(inputs[0].carried({n: n for n in self._others}), unique=frozenset())
 
 
 class Union(Kernel):

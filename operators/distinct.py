@@ -1,4 +1,4 @@
-"""One whole row for each key."""
+"""One whole row for each key, and the operators on sets of rows."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 from mpcflow.compute.ordering.order import Order, least_rows
-from mpcflow.compute.tables import take
+from mpcflow.compute.tables import fresh_name, take
+from mpcflow.expr.builder import col
 from mpcflow.logical import nodes
-from mpcflow.logical.lowering import Algorithm, Context
+from mpcflow.logical.lowering import Algorithm, Bound, Context
 from mpcflow.logical.verbs.relation import Relation, lowers
+from mpcflow.operators.aggregate.branches import Meeting
 from mpcflow.operators.combining import COMBINED, Combiner, Grouping, HashGroups
 from mpcflow.physical.behaviour import Behaviour, Groups
 from mpcflow.physical.kernel import Kernel, Needs, Part
@@ -32,6 +34,22 @@ def _distinct(node: nodes.Distinct, context: Context, flow: Relation) -> Algorit
     together = candidates.shuffle(HashGroups(*keys), name="distinct")
     chosen = together.map_partitions(Choose(keys, by, last, combiner=False))
     return Algorithm("combine and hash", chosen, COMBINED)
+
+
+@lowers(nodes.SetOperator)
+def _sets(node: nodes.SetOperator, context: Context, left: Relation, right: Relation) -> Algorithm:
+    """Group the rows of both, and see which sides each is on. One round; L = O(IN/p + p)."""
+    keys = tuple(left.columns)
+    side, in_left, left_alone = (
+        fresh_name(n, left.schema) for n in ("left", "in_left", "left_alone")
+    )
+    both = left.with_columns(**{side: True}).union(right.with_columns(**{side: False}))
+    sides = [nodes.Measure(in_left, "any", (side,)), nodes.Measure(left_alone, "all", (side,))]
+    rows = Meeting(keys, HashGroups(*keys), node.name).combined(both, sides)
+    in_both = col(in_left) & ~col(left_alone)
+    kept = rows.filter(in_both if isinstance(node, nodes.Intersect) else col(left_alone))
+    bound = Bound("IN/p + p", lambda p, inputs, output: sum(inputs) / p + p, worst_case=True)
+    return Algorithm("combine and hash", kept.select(keys), bound)
 
 
 class Choose(Combiner):

@@ -89,7 +89,7 @@ def lost_arguments(then, now):
         else:
             kinds = (old.kind, old.POSITIONAL_OR_KEYWORD)
             kept = named and new.index(named) == place and named.kind in kinds
-        if not kept and not old.name.startswith("_"):
+        if not kept and not old.name.startswith("_") and old.name != "self":
             yield old.name
     yield from required(now) - required(then)
 

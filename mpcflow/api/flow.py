@@ -7,10 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from mpcflow.api.describing import described, known_count, statistics
 from mpcflow.api.plan import Plan, make_plan
 from mpcflow.api.run import Run
+from mpcflow.base.errors import whole_number
 from mpcflow.base.options import require_options
+from mpcflow.expr.windows import count
+from mpcflow.logical.nodes import Limit
 from mpcflow.logical.verbs.relation import Columns, Relation
+from mpcflow.optimizer.first_rows import tries
+from mpcflow.report.preview import preview
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -50,7 +56,33 @@ class Flow(Relation):
     def collect(self, **options: Any) -> pa.Table:
         """Plan with `options`, run, and bring the result here as an Arrow table."""
         require_options(options, "collect", self.plan)
+        if isinstance(limit := self._node, Limit) and options.get("optimize", True) is True:
+            for start in map(Flow, tries(limit)):
+                if len(rows := start._quick_plan(options).run().to_arrow()) == limit.rows:
+                    return rows
         return self._quick_plan(options).run().to_arrow()
+
+    def head(self, n: int = 5, **options: Any) -> pa.Table:
+        """The first `n` rows, as `collect` gives them. `limit` gives them as a flow."""
+        require_options(options, "head", self.plan)
+        return self.limit(whole_number(n, "head: n")).collect(**options)
+
+    def show(self, n: int = 10, **options: Any) -> None:
+        """Print the first `n` rows, with as many columns as fit."""
+        require_options(options, "show", self.plan)
+        first = self.head(whole_number(n, "show: n") + 1, **options)
+        print(preview(first[:n], len(first) if len(first) <= n else known_count(self._node)))
+
+    def count(self, **options: Any) -> int:
+        """The number of rows. It plans with `options` and runs, unless the source knows."""
+        require_options(options, "count", self.plan)
+        rows = known_count(self._node)
+        return self.agg(count()).collect(**options)[0][0].as_py() if rows is None else rows
+
+    def describe(self, **options: Any) -> pa.Table:
+        """Each column's count, nulls, mean, deviation, extremes and exact quartiles, in one run."""
+        require_options(options, "describe", self.plan)
+        return described(self.schema, self.agg(**statistics(self.schema)).collect(**options))
 
     def write_parquet(
         self,

@@ -4,6 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+import pyarrow as pa
+
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.tables import take, true_rows
+from mpcflow.expr.casts import cast
+from mpcflow.expr.evaluate import Evaluator
+from mpcflow.expr.nodes import Term
 from mpcflow.expr.terms import columns_of, conjunction, conjuncts
 from mpcflow.logical.nodes import Filter
 from mpcflow.logical.schemas import schema_of, trial_of
@@ -34,18 +42,23 @@ def filter_below_function(node: Node, shared: Callable[[Node], bool]) -> Node | 
     }
     terms = conjuncts(node.condition)
     moved = [term for term in terms if columns_of(term) <= passing and not can_fail(term, node)]
-    if not moved or not _is_as_declared(below, function, function.rows):
+    if not moved or not _is_as_declared(below, function, conjunction(moved)):
         return None
     first = filter_of(below, 0, conjunction(moved), node)
     return with_rest(node, moved, below.on([first, *below.inputs[1:]]))
 
 
-def _is_as_declared(node: Map, function: Declared, rows: Each) -> bool:
-    """Tried on the first rows, because the run will check only those that the filter leaves."""
+def _is_as_declared(node: Map, function: Declared, condition: Term) -> bool:
+    """Tried on the first rows that the filter would take away, which the run will not check."""
+    server = Server(0, 1)
     try:
         part, *sides = map(trial_of, node.inputs)
-        result = function.call(Server(0, 1), part, *sides)
-        function.check(result, part, *sides)
-        return len(result) > 0 and function.is_independent(Server(0, 1), rows.pieces(part), sides)
-    except Exception:  # the run will meet it, or else it came of rows that were not routed
+        passes = cast(Evaluator(condition, part.schema, "filter")(part), pa.bool_())
+    except MpcflowError:  # the run will meet it, or else it came of rows that were not routed
         return False
+    dropped = take(part, np.delete(np.arange(part.num_rows), true_rows(passes)))
+    assert function.rows is not None
+    tests = (function.rows.pieces(each) for each in (part, dropped) if each.num_rows)
+    return len(function.call(server, part, *sides)) > 0 and all(
+        function.is_independent(server, pieces, sides) for pieces in tests
+    )

@@ -5,9 +5,11 @@ A logical plan is made of these and of the primitives that a user wrote (`physic
 
 from mpcflow.logical.nodes.columns import (
     Drop,
+    Explode,
     Filter,
     Projection,
     Rename,
+    Sample,
     Select,
     Union,
     WithColumns,
@@ -15,10 +17,13 @@ from mpcflow.logical.nodes.columns import (
 from mpcflow.logical.nodes.groups import (
     AGGREGATES,
     Aggregate,
+    Difference,
     Distinct,
     GroupedAggregate,
+    Intersect,
     Measure,
     Regroup,
+    SetOperator,
 )
 from mpcflow.logical.nodes.joins import Join
 from mpcflow.logical.nodes.operator import Operator, node
@@ -28,10 +33,13 @@ from mpcflow.logical.nodes.windows import Window
 __all__ = [
     "AGGREGATES",
     "Aggregate",
+    "Difference",
     "Distinct",
     "Drop",
+    "Explode",
     "Filter",
     "GroupedAggregate",
+    "Intersect",
     "Join",
     "Limit",
     "Measure",
@@ -41,7 +49,9 @@ __all__ = [
     "Regroup",
     "Rename",
     "RowIndex",
+    "Sample",
     "Select",
+    "SetOperator",
     "Sort",
     "TopK",
     "Union",

@@ -1,9 +1,9 @@
-"""Operators that move no row: projections, filters and unions."""
+"""Operators that move no row: projections, filters, explode, sample and unions."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 
@@ -13,6 +13,14 @@ from mpcflow.base.plain_types import plain
 from mpcflow.expr.binding import bind
 from mpcflow.expr.nodes import Column, Term
 from mpcflow.logical.nodes.operator import Operator, node
+
+_LISTS = (
+    pa.ListType,
+    pa.LargeListType,
+    pa.FixedSizeListType,
+    pa.ListViewType,
+    pa.LargeListViewType,
+)
 
 
 @node
@@ -109,25 +117,64 @@ class Filter(Operator):
 
 
 @node
+class Explode(Operator):
+    """A row for each item of the list in `column`, which the item replaces."""
+
+    name = "explode"
+    column: str
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        require_columns(inputs[0], [self.column], self.name)
+        kind = inputs[0].field(self.column).type
+        if not (isinstance(kind, _LISTS) or pa.types.is_null(kind)) or pa.types.is_map(kind):
+            raise MpcflowError(
+                f"explode: column {self.column!r} is {kind}, not a list. "
+                "For text, make one with .str.split(...)."
+            )
+        item = pa.field(self.column, getattr(kind, "value_type", kind))
+        return inputs[0].set(inputs[0].get_field_index(self.column), item)
+
+    def __str__(self) -> str:
+        return self.column
+
+
+@node
+class Sample(Operator):
+    """Each row with a chance of `fraction`. Its number and `seed` decide."""
+
+    name = "sample"
+    fraction: float
+    seed: int
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return inputs[0]
+
+
+@node
 class Union(Operator):
     name = "union"
 
     def schema(self, *inputs: pa.Schema) -> pa.Schema:
-        names = inputs[0].names
-        for number, other in enumerate(inputs, 1):
-            if odd := sorted(set(names) ^ set(other.names)):
-                raise MpcflowError(
-                    f"union: only one of flows 1 and {number} has {', '.join(map(repr, odd))}. "
-                    "Give both the same columns, with select or with_columns(name=None)."
-                )
-        return pa.schema(reduce(_wider, (each.field(name) for each in inputs)) for name in names)
+        return united(self.name, *inputs)
 
 
-def _wider(a: pa.Field, b: pa.Field) -> pa.Field:
+def united(verb: str, *inputs: pa.Schema) -> pa.Schema:
+    """The schema that holds the rows of all `inputs`, whose columns match by name."""
+    names, wider = inputs[0].names, partial(_wider, verb)
+    for number, other in enumerate(inputs, 1):
+        if odd := sorted(set(names) ^ set(other.names)):
+            raise MpcflowError(
+                f"{verb}: only one of flows 1 and {number} has {', '.join(map(repr, odd))}. "
+                "Give both the same columns, with select or with_columns(name=None)."
+            )
+    return pa.schema(reduce(wider, (each.field(name) for each in inputs)) for name in names)
+
+
+def _wider(verb: str, a: pa.Field, b: pa.Field) -> pa.Field:
     kind = lossless_type(a.type, b.type)
     if kind is None:
         raise MpcflowError(
-            f"union: column {a.name!r} is {a.type} in one flow and {b.type} in another, and no "
+            f"{verb}: column {a.name!r} is {a.type} in one flow and {b.type} in another, and no "
             "type holds all the values of both. Cast one of them first."
         )
     return a.with_type(kind).with_nullable(a.nullable or b.nullable)

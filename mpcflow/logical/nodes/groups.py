@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from mpcflow.compute.key_types import require_keys
 from mpcflow.expr.reductions import Frame
+from mpcflow.logical.nodes.columns import united
 from mpcflow.logical.nodes.operator import Operator, node
 
 AGGREGATES = (
@@ -97,3 +98,23 @@ class Distinct(Operator):
     def __str__(self) -> str:
         by = f" by {', '.join(self.order_by)}" if self.order_by else ""
         return f"{', '.join(self.keys) or 'rows'}, the {'last' if self.last else 'first'}{by}"
+
+
+@node
+class SetOperator(Operator):
+    """Distinct rows of the first input, chosen by whether the second has them. Nulls are equal."""
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        schema = united(self.name, *inputs)
+        require_keys(schema, schema.names, self.name)
+        return schema
+
+
+@node
+class Intersect(SetOperator):
+    name = "intersect"
+
+
+@node
+class Difference(SetOperator):
+    name = "difference"

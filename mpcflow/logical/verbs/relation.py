@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
@@ -39,6 +40,11 @@ Lowering = TypeVar("Lowering", bound=Callable[..., Handle | Algorithm | Alternat
 
 class Relation(Joins):
     """A table spread over `p` servers, described but not yet computed."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns."""
+        return list(self.schema.names)
 
     def select(self, /, *names: Terms, **named: object) -> Self:
         """These columns and expressions, in this order. Aggregates alone give one row."""
@@ -80,6 +86,30 @@ class Relation(Joins):
     def union(self, *others: Relation) -> Self:
         """The rows of all the flows, duplicates kept. Columns match by name. No row moves."""
         return apply(nodes.Union, self, *others) if others else self
+
+    def intersect(self, other: Relation) -> Self:
+        """The distinct rows that `other` has too. Columns match by name, and nulls are equal."""
+        return apply(nodes.Intersect, self, other)
+
+    def difference(self, other: Relation) -> Self:
+        """The distinct rows that `other` lacks. Columns match by name, and nulls are equal."""
+        return apply(nodes.Difference, self, other)
+
+    def explode(self, column: str | Expr) -> Self:
+        """A row for each item of a list, in its place. A null or empty list gives no row."""
+        if not isinstance(column, str | Expr):
+            raise MpcflowError(f"explode: expected one column name or expression, not {column!r}.")
+        terms = named_terms("explode", [column], {})
+        lists = self if isinstance(column, str) else with_terms(self, terms, "explode")
+        return apply(nodes.Explode, lists, column=next(iter(terms)))
+
+    def sample(self, fraction: float, *, seed: int = 0) -> Self:
+        """Each row with a chance of `fraction`. Its place and `seed` decide, whatever `p` is."""
+        is_number = isinstance(fraction, numbers.Real) and not isinstance(fraction, bool)
+        if not (is_number and 0 <= fraction <= 1):
+            raise MpcflowError(f"sample: fraction must be a number from 0 to 1, not {fraction!r}.")
+        seed = whole_number(seed, "sample: seed")
+        return apply(nodes.Sample, self, fraction=float(fraction), seed=seed)
 
     def sort(
         self,
