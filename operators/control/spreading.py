@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from mpcflow.logical.lowering import Size
 
 # Samples are gathered while they are at most this many times the data load.
-_TOLERATED = 2
+_TOLERATED = 2.5
 # Spread stages have a load of about this many times p, however small the input.
 _LEAST_LOAD = 4
 # On so few servers, gathered samples outweigh only an input of some thousand rows.
