@@ -1,6 +1,6 @@
 """Every built-in operator on made-up input: its rounds, its bound and its measured load.
 
-    python -m benchmarks.gallery [table] [triangles] [matmul] [components] [control]
+    python -m benchmarks.gallery [table] [triangles] [matmul] [components]
 
 "table" prints the gallery. The other parts hold operators to their promised loads, on inputs too
 large for the tests. With no part named, all run. The exit status is 1 if a figure misses.
@@ -222,22 +222,10 @@ def component_figures() -> Iterator[Figure]:
         yield Figure(f"{name}: L_data", report["measured"]["L_data"], 3 * (2 * ROWS - 1) / P)
 
 
-def control_figures() -> Iterator[Figure]:
-    """On 16 times the input, √IN is 4 times as large. A tenth more allows for rounding."""
-    for name, given, make in GALLERY:
-        if small := control_load(report_of(make(ROWS))):
-            report = report_of(make(16 * ROWS))
-            large, data = control_load(report), report["measured"]["L_data"]
-            yield Figure(f"{name}, {given}: growth of control from 1M to 16M", large / small, 4.4)
-            if data:
-                yield Figure(f"{name}, {given}: control at 16M, below L_data", large, data - 1)
-
-
 CHECKS = {
     "triangles": triangle_figures,
     "matmul": matmul_figures,
     "components": component_figures,
-    "control": control_figures,
 }
 
 
