@@ -62,6 +62,12 @@ OPERATORS = {
         lambda flow, rows: flow.with_columns(s=col("v").sum().over("k", order_by="v"))
     ),
     "median": Operator(lambda flow, rows: flow.group_by("k").agg(m=col("v").median())),
+    "join_asof": Operator(
+        lambda flow, rows: flow.join_asof(
+            flow.rename({"v": "t"}), left_on="v", right_on="t", by="k"
+        ),
+        2,
+    ),
     "skew join": Operator(
         lambda flow, rows: flow.join(unique(rows), "k", strategy="skew"), 2, sorts=False
     ),
@@ -96,7 +102,7 @@ def holds(operator: str, control: float, data: float) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("-p", nargs="+", type=int, default=[64, 256, 1024])
+    parser.add_argument("-p", nargs="+", type=int, default=[64, 1024])
     parser.add_argument("--operators", nargs="+", choices=OPERATORS, default=list(OPERATORS))
     parser.add_argument("--predict", default="metadata", help="the plans' mode (default: metadata)")
     options = parser.parse_args()

@@ -16,7 +16,7 @@ OUTPUT_OPTIMAL = Bound(
 )
 
 
-def skew_join(left: Relation, right: Relation, terms: Terms, p: int = 1, *sizes: Size) -> Algorithm:
+def skew_join(left: Relation, right: Relation, terms: Terms, p: int, *sizes: Size) -> Algorithm:
     """Give each heavy key a grid of servers, and hash the rest (Hu, Yi and Tao, 2019).
 
     Control rounds find the heavy keys. One data round follows, with L = O(IN/p + √(OUT/p)), and

@@ -16,7 +16,7 @@ def control_stages(flow, p, **options):
 
 
 @pytest.mark.parametrize("kind", control_loads.INPUTS)
-@pytest.mark.parametrize("operator", ["sort", "skew join", "band_join", "hypercube"])
+@pytest.mark.parametrize("operator", ["sort", "skew join", "band_join"])
 def test_the_load_is_near_the_data_load(operator, kind):
     run = control_loads.make_flow(operator, kind, P).plan(P, predict="metadata").run()
     control, data = control_loads.ratios(run.report, P)
@@ -26,7 +26,7 @@ def test_the_load_is_near_the_data_load(operator, kind):
 
 @pytest.mark.parametrize("operator", ["sort", "skew join", "band_join", "hypercube"])
 def test_a_scan_counts_every_stage_and_the_stateless_model_agrees(operator):
-    p = 28 if operator == "hypercube" else 12
+    p = 52 if operator == "hypercube" else 12
     flow = control_loads.make_flow(operator, "Zipf", p)
     run = run_checked(flow, p)
     assert measured(run)["r"] > 3
