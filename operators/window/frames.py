@@ -93,8 +93,8 @@ def places(edge: Range, order: Order, probes: pa.Table, rows: pa.Table) -> np.nd
 
     Both have just the columns of `order`. The offset is along the last.
     """
-    if edge.offset:
-        name, descending = order.columns[-1], order.descending[-1]
+    name, descending = order.columns[-1], order.descending[-1]
+    if edge.offset and probes[name].null_count < len(probes):
         own, theirs = _shifted(flat(probes[name]), flat(rows[name]), edge, descending)
         at = probes.schema.get_field_index(name)
         probes, rows = probes.set_column(at, name, own), rows.set_column(at, name, theirs)

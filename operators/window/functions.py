@@ -114,12 +114,12 @@ def _ranking(measure: Measure, order: Order, schema: pa.Schema) -> Function:
     )
     earlier, size = (ROWS, Span(START, peers.start)), (ROWS, PARTITION)
     so_far = ROWS, Span(START, Rows(1))
-    groups = PeerGroups(None, max(schema.names, key=len) + "'"), Span(START, peers.stop)
+    groups = PeerGroups(None, max(schema.names, key=len) + "'"), Span(START, peers.start)
     whole, share = pa.field(measure.name, pa.int64()), pa.field(measure.name, pa.float64())
     return {
         "row_number": Function(whole, (so_far,)),
         "rank": Function(whole, (earlier,), partial(np.add, 1)),
-        "dense_rank": Function(whole, (groups,)),
+        "dense_rank": Function(whole, (groups,), partial(np.add, 1)),
         "percent_rank": Function(share, (earlier, size), _percent_rank),
         "cume_dist": Function(share, ((ROWS, Span(START, peers.stop)), size), np.divide),
         "ntile": Function(whole, (so_far, size), partial(_ntile, *measure.options)),

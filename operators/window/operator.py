@@ -10,7 +10,7 @@ from mpcflow.compute.tables import fresh_name
 from mpcflow.expr.builder import col
 from mpcflow.expr.reductions import Frame
 from mpcflow.logical import nodes
-from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context
+from mpcflow.logical.lowering import Algorithm, Alternatives, Bound, Context, node_of
 from mpcflow.logical.nodes import Measure
 from mpcflow.logical.verbs.building import apply
 from mpcflow.logical.verbs.relation import Relation, lowers
@@ -31,8 +31,7 @@ _BY_PARTITION = replace(_EVEN, formula="IN/p + the largest partition")
 _BORDERS = Bound("p", lambda p, inputs, output: p)
 _FRAMES = replace(_BORDERS, formula="p + the rows that a frame reaches")
 _GROUPS = replace(_EVEN, worst_case=True)
-# Aggregates whose value depends on the order of the rows.
-_ORDERED = ("first", "last", "nth_value", "list", "string_agg", "arg_min", "arg_max", "mode")
+_JOIN = "aggregate and join"
 
 
 @lowers(nodes.Window)
@@ -44,22 +43,19 @@ def _window(node: nodes.Window, context: Context, flow: Relation) -> Algorithm |
     whole = [each for each in node.outputs if _is_of_partition(each, node, flow)]
     joined = [each for each in whole if is_holistic(each)]
     framed = [each for each in node.outputs if each not in joined]
-    names = [*flow.schema.names, *(each.name for each in node.outputs)]
-    if joined:
-        ordered = bool(node.order.columns) and any(each.function in _ORDERED for each in joined)
-        rows = _in_order(node, context, flow, framed) if framed or ordered else None
-        before = rows.flow if rows else flow
-        assert isinstance(before, Relation)
-        result = _joined_back(before, before if ordered else flow, node.keys, joined).select(names)
-        strategy = f"{rows.strategy}, aggregate and join" if rows else "aggregate and join"
-        return Algorithm(strategy, result, _GROUPS)
-    by_sort = _in_order(node, context, flow, framed)
-    if by_sort.strategy != "sort" or not all(
-        e in whole and e.function not in _ORDERED for e in framed
-    ):
-        return by_sort
-    by_join = Algorithm("aggregate and join", _joined_back(flow, flow, node.keys, whole), _GROUPS)
-    return Alternatives([by_sort, by_join], "sort", "a sort is even whatever the keys are")
+    if not joined:
+        by_sort = _in_order(node, context, flow, framed)
+        if by_sort.strategy != "sort" or whole != framed or node.reads_ties or node.finer:
+            return by_sort
+        by_join = Algorithm(_JOIN, _joined_back(flow, node.keys, whole), _GROUPS)
+        return Alternatives([by_sort, by_join], "sort", "a sort is even whatever the keys are")
+    if not framed and not (node.reads_ties and node.sort_order.columns):
+        return Algorithm(_JOIN, _joined_back(flow, node.keys, joined), _GROUPS)
+    first = _in_order(node, context, flow, framed)
+    result = _joined_back(Relation(node_of(first.flow)), node.keys, joined)
+    result = result.select(*flow.schema.names, *(each.name for each in node.outputs))
+    bound = first.bound if first.bound in (_WITH_FRAMES, _BY_PARTITION) else _GROUPS
+    return Algorithm(f"{first.strategy}, {_JOIN}", result, bound)
 
 
 def _is_of_partition(measure: Measure, node: nodes.Window, flow: Relation) -> bool:
@@ -67,12 +63,10 @@ def _is_of_partition(measure: Measure, node: nodes.Window, flow: Relation) -> bo
     return is_aggregate and span_of(measure.frame, node.order, flow.schema) == PARTITION
 
 
-def _joined_back(
-    flow: Relation, source: Relation, keys: tuple[str, ...], measures: Sequence[Measure]
-) -> Relation:
-    """`flow` with the aggregates of each partition of `source`."""
+def _joined_back(flow: Relation, keys: tuple[str, ...], measures: Sequence[Measure]) -> Relation:
+    """`flow` with the aggregates of each row's partition."""
     kind = nodes.GroupedAggregate if keys else nodes.Aggregate
-    groups = apply(kind, source, keys=keys, outputs=tuple(replace(m, frame=None) for m in measures))
+    groups = apply(kind, flow, keys=keys, outputs=tuple(replace(m, frame=None) for m in measures))
     if not keys:
         return flow.join(groups, how="cross")
     return flow.join(groups, on=keys, how="left", nulls_equal=True)
@@ -92,20 +86,22 @@ def _in_order(
     pieces = []
     if in_place and (known.gathered or known.holds_together(keys)):
         strategy, bound = "local", None
-        rows = rows.map_partitions(LocalSort(order))
+        if not lies_in_runs(replace(known, gathered=True), keys, node.sort_order):
+            rows = rows.map_partitions(LocalSort(order))
     elif whole:
         strategy, bound = "hash" if keys else "gather", _BY_PARTITION
         rows = rows.shuffle(HashGroups(*keys) if keys else Gather(), name="window")
         rows = rows.map_partitions(LocalSort(order))
     else:
-        if in_place and lies_in_runs(known, keys, node.order):
+        if in_place and lies_in_runs(known, keys, node.sort_order):
             strategy, bound = "in place", _BORDERS if near else _FRAMES
         else:
             strategy, bound = "sort", _EVEN if near else _WITH_FRAMES
             rows = sample_sort(rows, order, "window", p, context.size(flow))
-        ends = borders(rows, keys, layout.sorted_by, "window.borders")
-        cut = rows.map_partitions(Pieces(layout, names), ends)
-        pieces.append(cut.shuffle(To(TO), name="window.pieces", control=near))
+        if measures:
+            ends = borders(rows, keys, layout.sorted_by, "window.borders")
+            cut = rows.map_partitions(Pieces(layout, names), ends)
+            pieces.append(cut.shuffle(To(TO), name="window.pieces", control=near))
     result = rows.map_partitions(Evaluate(layout, names), *pieces)
     if not in_place:
         result = result.select(*flow.schema.names, *(each.name for each in measures))
@@ -119,7 +115,7 @@ def _without_repeats(
 
     In frames that share their start, only a value's first row counts. Another window finds it.
     """
-    rows, order, plain = flow, node.order, []
+    rows, order, plain = flow, node.sort_order, []
     for measure in measures:
         state, span = bind(measure, node.order, flow.schema).parts[0]
         if isinstance(state, Distinct | DistinctCount) and {START, END} & set(span):

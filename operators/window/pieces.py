@@ -185,7 +185,8 @@ class _Shared:
         owners, at = np.divmod(np.unique(np.concatenate(cuts)), stride)
         for state, _ in self._layout.parts:
             if isinstance(state, Nth) and state.n > 1:
-                cuts.append((owners[:, None] * stride + state.further_cuts(self.rows, at)).ravel())
+                which, further = state.further_cuts(self.rows, at)
+                cuts.append(owners[which] * stride + further)
         owners, at = np.divmod(np.unique(np.concatenate(cuts)), stride)
         begins = np.flatnonzero(at < self._size)
         return self.receivers[owners[begins]], at[begins], at[begins + 1]

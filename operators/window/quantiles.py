@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ from toolz import groupby
 
 from mpcflow.compute.ordering.order import Order, run_heads, sorted_rows
 from mpcflow.compute.tables import fresh_name, project, take
-from mpcflow.expr.builder import col, when
 from mpcflow.logical.lowering import Context
 from mpcflow.logical.nodes import Measure
 from mpcflow.logical.verbs.relation import Relation
@@ -23,9 +23,9 @@ from mpcflow.operators.window.holistic import joined
 from mpcflow.operators.window.interpolation import Quantile
 from mpcflow.operators.window.ranges import integer_sums
 from mpcflow.operators.window.runs import lies_in_runs
-from mpcflow.operators.window.states import picked
-from mpcflow.physical.behaviour import Behaviour
-from mpcflow.physical.kernel import Kernel, Needs, Part
+from mpcflow.operators.window.states import is_true, picked
+from mpcflow.physical.behaviour import Behaviour, RowWise
+from mpcflow.physical.kernel import Kernel, Local, Needs, Part
 from mpcflow.physical.neighbours import GroupsFromRuns, Informs
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import To
@@ -58,8 +58,14 @@ def _of_column(
     wanted = {each.name: Quantile.of(each, flow.schema) for each in measures}
     rows, (column,), where = flow, measures[0].columns, measures[0].where
     if where is not None:
-        values, column = when(col(where), col(column)), fresh_name("values", flow.schema)
-        rows = rows.with_columns(**{column: values})
+        schema = project(flow.schema, keys)
+        values = flow.schema.field(column).with_name(fresh_name("values", schema))
+        schema, needs = schema.append(values.with_nullable(True)), [{*keys, column, where}]
+        kept = partial(_kept, schema, column, where)
+        rows = rows.map_partitions(
+            Local("quantile.filter", kept, schema, behaviour=RowWise(), needs=needs)
+        )
+        column = values.name
     order = Order.by(column).within(keys)
     if measures[0].distinct:
         rows = rows.select(order.columns).distinct()
@@ -70,6 +76,12 @@ def _of_column(
     picks = rows.map_partitions(Offer(selection), ends)
     picks = picks.shuffle(To(_TO), name=f"{stage}.picks", control=True)
     return rows.map_partitions(Select(selection), ends, picks)
+
+
+def _kept(schema: pa.Schema, column: str, where: str, server: Server, part: pa.Table) -> pa.Table:
+    """The keys, and the values with a null for each that the filter refuses: its group stays."""
+    values = picked(part[column], np.arange(part.num_rows), is_true(part[where]))
+    return pa.table([*part.select(schema.names[:-1]).columns, values], schema=schema)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from mpcflow.compute.tables import compact, take
 from mpcflow.operators import sums
 from mpcflow.operators.aggregate import states as aggregates
 from mpcflow.operators.combining import Grouping
+from mpcflow.operators.vectorised import spread
 from mpcflow.operators.window import ranges
 
 _RANGES_AT_ONCE = 1 << 14
@@ -242,12 +243,14 @@ class Nth(OfValues):
         rows = before.searchsorted(stop - n if self.from_end else first + n - 1, "right") - 1
         return [picked(states[0], rows, stop - first >= n), stop - first]
 
-    def further_cuts(self, rows: pa.Table, cuts: np.ndarray) -> np.ndarray:
-        """For each cut of `rows`, the places that give the next n - 1 kept rows a state each."""
-        kept = np.flatnonzero(self._kept(rows))
-        if not len(kept):
-            return cuts[:, None]
-        at, steps = kept.searchsorted(cuts)[:, None], np.arange(1, min(self.n, len(kept)))
-        if self.from_end:
-            return kept.take(at - steps, mode="clip")
-        return kept.take(at + steps, mode="clip")
+    def further_cuts(self, rows: pa.Table, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`(i, place)` for the places that give the n - 1 kept rows at `cuts[i]` a state each.
+
+        `cuts` are ascending runs. Where the next cut is near, it sees to the rows beyond it.
+        """
+        kept = np.append(np.flatnonzero(self._kept(rows)), rows.num_rows)
+        at = kept.searchsorted(cuts)
+        gaps = np.diff(at, prepend=0) if self.from_end else np.diff(at, append=0)
+        lengths = np.clip(gaps, 0, self.n - 1)
+        owners, places = spread(at - lengths if self.from_end else at + 1, lengths)
+        return owners, kept[places]

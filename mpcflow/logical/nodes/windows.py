@@ -13,23 +13,50 @@ from mpcflow.base.errors import MpcflowError, require_columns, require_distinct
 from mpcflow.base.plain_types import is_number, value_type
 from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order
+from mpcflow.expr.reductions import Frame
 from mpcflow.logical.nodes.groups import Measure
 from mpcflow.logical.nodes.operator import Operator, node
+
+# Functions whose value depends on the order of a frame's rows, or of a row's peers.
+_ORDERED = (
+    *("row_number", "ntile", "lag", "lead", "first", "last", "nth_value"),
+    *("list", "string_agg", "arg_min", "arg_max", "mode"),
+)
+
+
+def reads_ties(function: str, frame: Frame | None) -> bool:
+    """Whether the result depends on the order of the rows that the window's order leaves tied."""
+    counts_rows = frame is not None and frame.unit == "rows" and frame != Frame("rows", None, None)
+    return counts_rows or function in _ORDERED
 
 
 @node
 class Window(Operator):
-    """The input's columns, then `outputs`, each over the rows that share `keys`, in `order`."""
+    """The input's columns, then `outputs`, each over the rows that share `keys`, in `order`.
+
+    Ties are in input order, or in the `finer` one, which starts with `order`.
+    """
 
     name = "window"
     keys: tuple[str, ...]
     order: Order  # it may have no columns
     outputs: tuple[Measure, ...]
+    finer: Order | None = None
+
+    @property
+    def sort_order(self) -> Order:
+        """The order of a partition's rows."""
+        return self.finer or self.order
+
+    @property
+    def reads_ties(self) -> bool:
+        """Whether a `finer` order could change the outputs."""
+        return any(reads_ties(each.function, each.frame) for each in self.outputs)
 
     def schema(self, *inputs: pa.Schema) -> None:
         """Check the columns and the frames. The functions' types are the lowering's."""
         (schema,) = inputs
-        require_keys(schema, [*self.keys, *self.order.columns], "over")
+        require_keys(schema, [*self.keys, *self.sort_order.columns], "over")
         require_distinct([*schema.names, *(output.name for output in self.outputs)], "over")
         for output in self.outputs:
             require_columns(schema, output.columns, output.name)
@@ -50,7 +77,12 @@ class Window(Operator):
             )
         (name,) = self.order.columns
         kind = value_type(schema.field(name).type)
-        if is_number(kind):
+        if pa.types.is_null(kind):
+            fits, wanted = (
+                _is_finite(offset) or isinstance(offset, datetime.timedelta),
+                "a distance",
+            )
+        elif is_number(kind):
             fits, wanted = _is_finite(offset), "a finite number"
         elif pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
             days = pa.types.is_date(kind) and _is_whole(offset)

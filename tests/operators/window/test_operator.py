@@ -1,4 +1,5 @@
 import datetime
+import random
 from decimal import Decimal
 
 import numpy as np
@@ -33,6 +34,7 @@ PICKS = [
     ("last", ("x",), (), "last_value(x)"),
     ("nth_value", ("id",), (3,), "nth_value(id, 3)"),
 ]
+FOURTH = [("nth_value", ("x",), (4,), "nth_value(x, 4)")]
 AGGREGATES = [
     ("count", (), (), "count(*)"),
     ("count", ("s",), (), "count(s)"),
@@ -163,7 +165,7 @@ def test_functions_of_a_rows_position(keys, order):
 def test_row_frames(seed):
     frame = Frame("rows", *ROW_FRAMES[seed])
     case = Case(*_shape(seed), frame).add(PICKS + AGGREGATES).add(AGGREGATES[:6], where="c")
-    case.ignoring_nulls([*PICKS[:2], ("nth_value", ("x",), (4,), "nth_value(x, 4)")])
+    case.ignoring_nulls(PICKS[:2] + FOURTH)
     case.check(rows(seed), 8)
     Case(*_shape(seed + 1), frame).add(HOLISTIC + LIST).add(LIST, where="c").check(rows(seed), 5)
     case = Case(*_shape(seed + 2), frame).add(DISTINCT, distinct=True)
@@ -177,6 +179,25 @@ def test_range_frames(seed):
     for shape in (_shape(seed, column), _shape(seed + 1, column)):
         Case(*shape, frame).add(AGGREGATES).add(AGGREGATES[:2], where="c").check(rows(seed), 8)
     Case(*shape, frame).add(HOLISTIC).add(DISTINCT[:2], distinct=True).check(rows(seed), 5)
+
+
+def alone(seed):
+    """One function: with others, their cuts might make up for one that it forgets."""
+    rng = random.Random(seed)
+    if rng.random() < 0.5:
+        column, *ends = rng.choice(RANGE_FRAMES)
+        case = Case(*_shape(rng.randrange(12), column), rng.choice([None, Frame("range", *ends)]))
+        return case.add([rng.choice(3 * RANKINGS + AGGREGATES + HOLISTIC)])
+    case = Case(*_shape(rng.randrange(12)), Frame("rows", *rng.choice(ROW_FRAMES)))
+    if rng.random() < 0.3:
+        return case.ignoring_nulls([rng.choice([*POSITIONAL[3:6], *PICKS[:2], *FOURTH])])
+    return case.add([rng.choice(POSITIONAL + 3 * PICKS + AGGREGATES[:4] + HOLISTIC + LIST)])
+
+
+def test_one_function_at_a_time():
+    Case(*_shape(1)).add(RANKINGS[1:2]).check(rows(0), 7, predict="metadata")
+    for seed in range(20):
+        alone(seed).check(rows(seed), 3 + seed % 9, predict="metadata")
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
