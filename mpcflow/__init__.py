@@ -19,7 +19,7 @@ from mpcflow.api.sources import (
 )
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.base.version import VERSION as __version__
-from mpcflow.expr.builder import Expr, col, lit, when
+from mpcflow.expr.builder import Expr, coalesce, col, concat_str, lit, when
 from mpcflow.expr.windows import count, cume_dist, dense_rank, ntile, percent_rank, rank, row_number
 from mpcflow.logical.verbs.relation import GroupBy
 from mpcflow.operators.multiway.operator import multiway_join
@@ -51,7 +51,9 @@ __all__ = [
     "__version__",
     "at_most",
     "by_key",
+    "coalesce",
     "col",
+    "concat_str",
     "copies",
     "count",
     "cume_dist",

@@ -40,9 +40,10 @@ class Record:
 
     @property
     def decisions(self) -> list[object]:
-        """The picks without their reasons, and the sides and shares that go with them."""
+        """The picks without their reasons, their sides and shares, and the number of stages."""
         strategies = {step: strategy for step, (strategy, _) in self.picks.items()}
-        return [strategies, *(operator.algorithm.details for operator in self.operators)]
+        details = (operator.algorithm.details for operator in self.operators)
+        return [strategies, *details, len(self.owners)]
 
     def operator(self, step: int, strategy: str) -> Decision | None:
         """The operator of that step, if it was compiled with that strategy."""
