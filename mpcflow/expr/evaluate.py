@@ -16,7 +16,7 @@ from mpcflow.expr.binding import Typed, TypedCall, TypedColumn, TypedLiteral, bi
 from mpcflow.expr.functions.table import FUNCTIONS
 from mpcflow.expr.nodes import Term
 from mpcflow.expr.trees import bottom_up
-from mpcflow.expr.values import Values
+from mpcflow.expr.values import Values, for_each_row
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Evaluator:
             if not any(step.needed_rows for step in self._steps):
                 raise
             values = self._on_needed_rows(table)
-        return _for_each_row(values, table.num_rows)
+        return for_each_row(values, table.num_rows)
 
     def _on_all_rows(self, table: pa.Table) -> Values:
         """Every step on every row: the fast way, but a branch may fail where it is not taken."""
@@ -119,9 +119,14 @@ class Evaluator:
             else:
                 some = _Rows(take(rows.table, np.flatnonzero(needed)))
                 yield arg, some
-                found = pa.table({"": _for_each_row(some.known[arg], some.table.num_rows)})
+                found = pa.table({"": for_each_row(some.known[arg], some.table.num_rows)})
                 values.append(take(found, np.cumsum(needed) - 1, ~needed)[0])
         rows.known[number] = step.apply(rows.table, values)
+
+
+def constant_value(term: Term) -> pa.Scalar:
+    """The value of a term that reads no column."""
+    return Evaluator(term, pa.schema([]), "constant")(pa.table({"": [None]}))[0]
 
 
 def _step(node: Typed, numbers: Mapping[Typed, int]) -> _Step:
@@ -133,10 +138,6 @@ def _step(node: Typed, numbers: Mapping[Typed, int]) -> _Step:
     args = tuple(arg.scalar if isinstance(arg, TypedLiteral) else numbers[arg] for arg in node.args)
     needed_rows = FUNCTIONS[node.function].needed_rows
     return _Step(node.text, node.type, node.compute, args, needed_rows=needed_rows)
-
-
-def _for_each_row(values: Values, rows: int) -> pa.ChunkedArray | pa.Array:
-    return pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
 
 
 def _same(value: Values) -> Values:

@@ -11,9 +11,16 @@ import pyarrow.compute as pc
 Values: TypeAlias = pa.ChunkedArray | pa.Array | pa.Scalar
 
 
+def for_each_row(values: Values, rows: int) -> pa.ChunkedArray | pa.Array:
+    """`values`, or one value repeated for `rows`."""
+    if not isinstance(values, pa.Scalar):
+        return values
+    return pa.repeat(values, rows) if rows else pa.nulls(0, values.type)  # Arrow fails on a list
+
+
 def as_column(values: Values, rows: int) -> pa.ChunkedArray:
     """`values` in chunks. One value is repeated for `rows`."""
-    values = pa.repeat(values, rows) if isinstance(values, pa.Scalar) else values
+    values = for_each_row(values, rows)
     return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 
@@ -27,7 +34,7 @@ def on_arrays(function: Callable[[pa.Array], pa.Array], values: Values) -> Value
 
 
 def in_batches(function: Callable[..., pa.Array], *values: Values) -> Values:
-    """A row-wise `function` of arrays of one length and of scalars. At least one is an array."""
+    """A row-wise `function` of arrays of one length and of scalars. It gets at least one array."""
     columns = [each for each in values if not isinstance(each, pa.Scalar)]
     if not columns:
         return function(pa.repeat(values[0], 1), *values[1:])[0]
@@ -46,7 +53,7 @@ def aligned(function: Callable[..., pa.Array], *values: Values) -> Values:
 
     def on_batch(*batch: Values) -> pa.Array:
         rows = next(len(each) for each in batch if not isinstance(each, pa.Scalar))
-        return function(*(pa.repeat(v, rows) if isinstance(v, pa.Scalar) else v for v in batch))
+        return function(*(for_each_row(each, rows) for each in batch))
 
     return in_batches(on_batch, *values)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from hashlib import md5
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -69,10 +72,7 @@ def _pad(at_start: bool, text: pa.Array, length: int, fill: str = " ") -> pa.Arr
     if len(fill) == 1:
         return (pc.utf8_lpad if at_start else pc.utf8_rpad)(text, max(length, 0), fill)
     missing = pc.max_element_wise(pc.subtract(length, pc.utf8_length(text)), 0, skip_nulls=False)
-    amounts = pc.dictionary_encode(missing)
-    filler = fill * length
-    fillers = pa.array([filler[:n] for n in amounts.dictionary.to_pylist()], text.type)
-    sides = fillers.take(amounts.indices), text
+    sides = _of_each_value(lambda count: (fill * count)[:count], text.type, missing), text
     return _joined("", False, *(sides if at_start else reversed(sides)))
 
 
@@ -93,19 +93,27 @@ def _translate(text: pa.Array, old: str, new: str) -> pa.Array:
     return pc.binary_join(lists, pa.scalar("", text.type))
 
 
+def _of_each_value(
+    function: Callable[[Any], object], kind: pa.DataType, array: pa.Array
+) -> pa.Array:
+    """For what Arrow has no kernel: Python's `function`, once for each different value."""
+    encoded = pc.dictionary_encode(array)
+    return pa.array(map(function, encoded.dictionary.to_pylist()), kind).take(encoded.indices)
+
+
 def _code_point(text: pa.Array) -> pa.Array:
-    firsts = pc.dictionary_encode(_between(text, 0, 1))
-    points = [ord(first or "\0") for first in firsts.dictionary.to_pylist()]
-    return pa.array(points, pa.int32()).take(firsts.indices)
+    return _of_each_value(lambda first: ord(first or "\0"), pa.int32(), _between(text, 0, 1))
 
 
 def _character(points: pa.Array) -> pa.Array:
-    points = pc.dictionary_encode(points)
     try:
-        characters = pa.array(map(chr, points.dictionary.to_pylist()), pa.string())
+        return _of_each_value(chr, pa.string(), points)
     except (ValueError, OverflowError):
         raise pa.ArrowInvalid("a number is no character's code point") from None
-    return characters.take(points.indices)
+
+
+def _md5(text: pa.Array) -> pa.Array:
+    return _of_each_value(lambda each: md5(each.encode()).hexdigest(), pa.string(), text)
 
 
 def _concat(*operands: Operand, separator: str = "", ignore_nulls: bool = False) -> Rule:
@@ -154,6 +162,7 @@ FUNCTIONS = {
     "str.repeat": elementwise(_repeat, TEXT, INTEGER, can_fail=True),
     "str.translate": kernel(_translate, TEXT, TEXT, TEXT),
     "str.code_point": kernel(_code_point, TEXT),
+    "str.md5": kernel(_md5, TEXT),
     "character": kernel(_character, INTEGER, can_fail=True),
     "concat_str": Function(_concat, _concat_can_fail),
 }

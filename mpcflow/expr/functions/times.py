@@ -72,7 +72,7 @@ def temporal(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
     apply = partial(arrow, CHECKED[op])
     if op == "-" and types.is_date(a) and types.is_date(b):
         return _days_apart, [a, b]
-    if op == "-" and is_instant(a) and is_instant(b):
+    if op == "-" and any(both(a) and both(b) for both in (is_instant, types.is_time)):
         return apply, [meet(a, b)] * 2
     if types.is_date(a) and types.is_integer(b):
         return partial(_shift_days, CHECKED[op]), [a, pa.int32()]

@@ -1,0 +1,1 @@
+"""SQL's row-wise expressions, as terms. `table.translate` is the way in."""
