@@ -41,6 +41,13 @@ class Expands(Behaviour):
 
 
 @dataclass(frozen=True)
+class Thins(NoMoreRows):
+    """Keeps each row of the first input with a chance of `fraction`, whatever its values."""
+
+    fraction: float
+
+
+@dataclass(frozen=True)
 class KeepsRows(NoMoreRows):
     """Keeps the first input's rows, but reorders them or adds columns that depend on order."""
 

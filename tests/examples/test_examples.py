@@ -136,3 +136,24 @@ def test_tpch_q3(example):
     with example["folder"] as folder:
         tables = {path.stem: pa.parquet.read_table(path) for path in Path(folder).iterdir()}
     assert_same_rows(result(example), duck(sql, **tables), ordered=True)
+
+
+def test_sessions(example):
+    sql = """WITH pauses AS (
+                 SELECT *, epoch(time_hour) - lag(epoch(time_hour))
+                           OVER (PARTITION BY tailnum ORDER BY time_hour) AS pause FROM flights),
+             numbered AS (
+                 SELECT *, sum(coalesce(pause > 12 * 3600, true)::int)
+                           OVER (PARTITION BY tailnum ORDER BY time_hour) AS session FROM pauses),
+             sessions AS (
+                 SELECT tailnum, session, min(carrier) AS carrier, min(time_hour) AS start,
+                        count(*) AS flights, sum(distance) AS miles, median(dep_delay) AS delay
+                 FROM numbered GROUP BY ALL),
+             passing AS (
+                 FROM sessions QUALIFY sum(miles) OVER (PARTITION BY tailnum ORDER BY session)
+                 BETWEEN 300000 AND 299999 + miles)
+             SELECT *, rank() OVER (PARTITION BY carrier ORDER BY start) AS rank FROM passing
+             ORDER BY carrier, rank, tailnum"""
+    read = example["flights"].select("tailnum", "carrier", "time_hour", "distance", "dep_delay")
+    assert result(example).num_rows > 50
+    assert_same_rows(result(example), duck(sql, flights=read.collect()), ordered=True)
