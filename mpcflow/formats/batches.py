@@ -22,7 +22,7 @@ def slices(table: pa.Table, cuts: Sequence[int], format: str) -> Iterator[Any]:
         elif format == "numpy":
             yield {name: _unmasked(values[start:stop]) for name, values in whole.items()}
         elif format == "pandas":
-            frame = whole.iloc[start:stop]
+            frame = whole[start:stop]
             frame.index = whole.index[: stop - start]
             yield frame
         else:
@@ -71,6 +71,8 @@ def _shape(value: Any) -> Hashable:
     elif (_package(value), kind.__name__) == ("pandas", "DataFrame"):
         index = value.index
         return kind, *index.names, index.dtype, *value.columns.tolist(), *value.dtypes.tolist()
+    elif (_package(value), kind.__name__) == ("pandas", "Series"):
+        return kind, *value.index.names, value.index.dtype, value.name, value.dtype
     return object()
 
 

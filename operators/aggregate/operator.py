@@ -58,7 +58,7 @@ def _aggregate(node: nodes.Aggregate, context: Context, flow: Relation) -> Algor
     flows = list(branches(flow, groups, by_method))
     if ranked:
         found = quantiles(flow, context, keys, ranked, stage)
-        flows.append(found.shuffle(groups.router, name=stage) if keys else found)
+        flows.append(found.shuffle(groups.router, name=f"{stage}.quantiles") if keys else found)
     first, *others = flows
     names = [each.name for each in node.outputs]
     result = first.map_partitions(SideBySide(keys, names), *others) if others else first

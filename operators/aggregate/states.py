@@ -317,6 +317,8 @@ def only_where(column: pa.ChunkedArray, kept: np.ndarray) -> pa.ChunkedArray:
     """The column, of any type, with null in the rows that are not `kept`."""
     if kept.all():
         return column
+    if pa.types.is_primitive(column.type):
+        return pc.if_else(kept, column, pa.scalar(None, column.type))
     return take(pa.table({"value": column}), np.arange(len(kept)), ~kept).column(0)
 
 

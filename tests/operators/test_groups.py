@@ -1,3 +1,4 @@
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -53,3 +54,37 @@ def test_many_groups_some_of_which_give_nothing():
     run = run_checked(mf.range(3000).shuffle("id").group_by("id").map_groups(odd), 1)
     assert run.to_arrow()["id"].to_pylist() == list(range(1, 3000, 2))
     assert measured(run)["r"] == 1
+
+
+@pytest.mark.parametrize("format", ["arrow", "pandas", "polars", "numpy", "rows"])
+def test_many_small_groups_come_back_as_they_went_in(format):
+    table = mixed(5000).select(["i", "k", "s"])
+    groups = mf.from_data(table).group_by(g=mf.col("i") % 150)
+    flow = groups.map_groups(lambda group: group, format=format).drop("g").sort("i")
+    assert_same_rows(flow.collect(p=1), table, ordered=True)
+
+
+def test_each_group_is_converted_as_if_it_were_alone():
+    groups = mf.from_data({"k": [0, 0, 1, 1], "v": [1, None, 2, 3]}).group_by("k")
+    masked = groups.map_groups(lambda g: {"is": [hasattr(g["v"], "mask")]}, format="numpy")
+    assert masked.collect(p=1)["is"].to_pylist() == [True, False]
+    labels = groups.map_groups(lambda g: {"label": list(g.index)}, format="pandas")
+    assert labels.collect(p=1)["label"].to_pylist() == [0, 1, 0, 1]
+
+
+def test_results_of_different_types_are_not_rounded_to_one():
+    def value(group):
+        return pd.DataFrame({"v": [1.0 if group["id"][0] else 2**53 + 1]})
+
+    flow = mf.range(3).group_by("id").map_groups(value, format="pandas", schema={"v": "int64"})
+    assert flow.collect(p=1)["v"].to_pylist() == [2**53 + 1, 1, 1]
+
+
+def test_columns_of_unequal_length_are_refused_although_the_totals_agree():
+    def ragged(rows):
+        return {"a": [1] * (1 + rows[0]["id"]), "b": [1] * (2 - rows[0]["id"])}
+
+    schema = {"a": "int64", "b": "int64"}
+    flow = mf.range(2).group_by("id").map_groups(ragged, format="rows", schema=schema)
+    with pytest.raises(mf.MpcflowError, match="differ in length"):
+        flow.collect(p=1)

@@ -78,6 +78,7 @@ class RandomFlows:
             *(self._select, self._drop, self._aggregate, self._distinct),
             *(self._sort, self._sort_and_limit, self._limit, self._top_k),
             *(self._function, self._shuffle, self._guarded_division),
+            *(self._explode, self._sample, self._sets, self._aggregate_expressions),
         ]
         step = self._source()
         for _ in range(length):
@@ -269,6 +270,40 @@ class RandomFlows:
         grouped = f"{{0}}.group_by({keys})" if keys else "{0}"
         query = f"select {', '.join(sql)} from {{0}} group by ({', '.join(keys)})"
         return self._add(f"{grouped}.agg({_keywords(python)})", query, step)
+
+    def _aggregate_expressions(self, step):
+        key, value = (self._expressions(step).value() for _ in range(2))
+        test = self._expressions(step).condition()
+        function = self._rng.choice(["count", "min", "max", "count_distinct"])
+        call = "count(distinct " if function == "count_distinct" else f"{function}("
+        python = f"group_by(a=mf.lit({key.python})).agg(c=mf.count() + 1, "
+        python += f"b=mf.lit({value.python}).filter({test.python}).{function}())"
+        listed = f"{key.sql} as a, count(*) + 1 as c, {call}{value.sql}) filter ({test.sql}) as b"
+        return self._add(f"{{0}}.{python}", f"select {listed} from {{0}} group by 1", step)
+
+    def _explode(self, step):
+        """DuckDB sees the lists only as they are exploded, so no other move meets one."""
+        name, separator = self._rng.choice(list(step.columns)), self._rng.choice("ab")
+        if step.columns[name] != "VARCHAR":
+            return step
+        python = f"{{0}}.explode(col({name!r}).str.split({separator!r}))"
+        sql = f"select * exclude pos replace (unnest(split({name}, '{separator}')) as {name})"
+        return self._add(python, sql + " from {0}", step)
+
+    def _sample(self, step):
+        """The places that a seed picks are taken from a sample of a range."""
+        if not step.ordered:
+            return step
+        call = f"sample(0.6, seed={self._rng.randrange(9)})"
+        places = eval(f"mf.range({step.rows}).{call}").collect(p=1)["id"].to_pylist()
+        sql = f"from {{0}} qualify list_contains({places}, row_number() over (order by pos) - 1)"
+        return self._add(f"{{0}}.{call}", sql, step, ordered=True)
+
+    def _sets(self, step):
+        verb, word = self._rng.choice([("intersect", "intersect"), ("difference", "except")])
+        step = self._select(step)
+        sql = f"select * exclude pos from {{0}} {word} select * exclude pos from {{1}}"
+        return self._add(f"{{0}}.{verb}({{1}})", sql, step, self._filter(step))
 
     def _distinct(self, step):
         if not step.ordered:

@@ -92,12 +92,16 @@ class Computed(Generic[H]):
         added = tuple(self._added.values())
         return apply(nodes.Drop, result, columns=added) if added else result
 
+    def lacks(self, name: str) -> bool:
+        """Whether the flow as it was given is known to have no such column."""
+        return self._schema is not None and self._schema.get_field_index(name) < 0
+
     def fresh_name(self, term: Term) -> str:
         """A helper is called as its term was written, which then shows in plans and errors."""
         name = str(term)
         if self._schema is None or name in self._taken:
             name = f"{name} ({term.fingerprint[:8]})"
-        while name in self._taken or (self._schema and self._schema.get_field_index(name) >= 0):
+        while name in self._taken or not (self._schema is None or self.lacks(name)):
             name = "_" + name
         self._taken.add(name)
         return name
@@ -190,8 +194,8 @@ def _is_reduction(term: Term) -> bool:
 def aggregated(flow: H, keys: Mapping[str, Term], terms: Mapping[str, Term]) -> H:
     """A row for each value of `keys`, with `terms` of its aggregates and keys."""
     require_distinct([*keys, *terms], "agg")
-    computed = Computed(flow, "agg" if terms else "group_by", [*keys, *terms])
-    key_columns = dict(zip(keys, computed.columns(keys.values()), strict=True))
+    flow, key_columns = _keyed(flow, keys, terms)
+    computed = Computed(flow, "agg", [*keys, *key_columns.values(), *terms])
     by = tuple(dict.fromkeys(key_columns.values()))
     found = dict.fromkeys(each for term in terms.values() for each in outermost(term))
     for each in found:
@@ -212,6 +216,17 @@ def aggregated(flow: H, keys: Mapping[str, Term], terms: Mapping[str, Term]) -> 
     results |= {name: _of_groups(name, term, known) for name, term in terms.items()}
     as_they_are = [(name, Column(name)) for name in (*by, *named)]
     return groups if list(results.items()) == as_they_are else selected(groups, results, "agg")
+
+
+def _keyed(flow: H, keys: Mapping[str, Term], reserved: Iterable[str]) -> tuple[H, dict[str, str]]:
+    """The flow with a column for each key, and its name: the key's own, if that is free."""
+    computed = Computed(flow, "group_by", [*keys, *reserved])
+    terms = dict(zip(keys, computed.row_wise(keys.values()), strict=True))
+    new = tuple((n, t) for n, t in terms.items() if t != Column(n) and computed.lacks(n))
+    if new:
+        computed.flow = apply(nodes.WithColumns, computed.flow, terms=new, verb="group_by")
+    columns = computed.columns((terms | {name: Column(name) for name, _ in new}).values())
+    return computed.flow, dict(zip(keys, columns, strict=True))
 
 
 def _of_groups(name: str, term: Term, known: dict[Term, Term]) -> Term:
