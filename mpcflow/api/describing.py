@@ -34,11 +34,13 @@ def statistics(schema: pa.Schema) -> dict[str, Expr]:
     return {
         f"{statistic} of {field.name}": value
         for field in schema
-        for statistic, value in _of_column(col(field.name), plain(field.type)).items()
+        for statistic, value in _of_column(field).items()
     }
 
 
-def _of_column(column: Expr, kind: pa.DataType) -> dict[str, Expr]:
+def _of_column(field: pa.Field) -> dict[str, Expr]:
+    column, kind = col(field.name), plain(field.type)
+    column = column.cast(kind) if types.is_run_end_encoded(field.type) else column
     found = {"count": column.count(), "null_count": count() - column.count()}
     if _is_numeric(kind):
         found |= {"mean": column.mean(), "std": column.std()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from mpcflow.optimizer import conditions, first_rows, functions, top_k, unions
+from mpcflow.optimizer import conditions, first_rows, functions, top_k, unions, windows
 from mpcflow.optimizer.subplans import share_subplans
 from mpcflow.physical.nodes import Node, upstream
 
@@ -22,6 +22,7 @@ RULES: tuple[Rule, ...] = (
     functions.filter_below_function,
     conditions.filter_into_source,
     top_k.limit_into_sort,
+    windows.sort_once,
     first_rows.limit_into_source,
 )
 

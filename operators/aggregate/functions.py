@@ -67,9 +67,9 @@ class _Call:
                 )
 
     def require_numbers(self) -> None:
-        self.require(
-            lambda kind: not (sums.sum_type(kind) is None or pa.types.is_duration(kind)), "a number"
-        )
+        for field in self.schema:
+            sums.require_summable(pa.schema([field]), field.name, self.label)
+        self.require(lambda kind: not pa.types.is_duration(kind), "a number")
 
 
 def bind(measure: Measure, schema: pa.Schema) -> Aggregate:

@@ -75,7 +75,8 @@ def _check(flow: Relation, node: nodes.Aggregate) -> None:
     for each in node.outputs:
         where = f"agg: {each}"
         read = [*each.columns, *([] if each.where is None else [each.where])]
-        require_columns(schema, [n for n in read if schema.get_field_index(n) < 0], where)
+        if any(schema.get_field_index(name) < 0 for name in read):
+            require_columns(schema, read, where)
         if each.distinct or each.function in ("count_distinct", "mode"):
             require_keys(schema, each.columns, where)
         test = pa.bool_() if each.where is None else plain(schema.field(each.where).type)

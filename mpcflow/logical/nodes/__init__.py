@@ -25,7 +25,7 @@ from mpcflow.logical.nodes.groups import (
     Regroup,
     SetOperator,
 )
-from mpcflow.logical.nodes.joins import Join
+from mpcflow.logical.nodes.joins import AsOfJoin, Join
 from mpcflow.logical.nodes.operator import Operator, node
 from mpcflow.logical.nodes.ordered import Limit, PrefixSum, RowIndex, Sort, TopK
 from mpcflow.logical.nodes.windows import Window
@@ -33,6 +33,7 @@ from mpcflow.logical.nodes.windows import Window
 __all__ = [
     "AGGREGATES",
     "Aggregate",
+    "AsOfJoin",
     "Difference",
     "Distinct",
     "Drop",

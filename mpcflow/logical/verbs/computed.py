@@ -8,16 +8,18 @@ from typing import Generic, TypeVar
 
 from toolz import groupby
 
-from mpcflow.base.errors import MpcflowError, require_distinct
+from mpcflow.base.errors import MpcflowError, require_columns, require_distinct
 from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.nodes import Call, Column, Literal, Term
 from mpcflow.expr.reductions import POSITIONAL, Over, Reduction, outermost, windowed
 from mpcflow.expr.trees import bottom_up
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import node_of
+from mpcflow.logical.nodes.windows import reads_ties
 from mpcflow.logical.verbs.building import H, apply
 
 T = TypeVar("T", bound=Term)
+_POSITION = Reduction("position", ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,9 +48,13 @@ class Computed(Generic[H]):
         self._taken = set(reserved)
         self._added: dict[Term, str] = {}
 
-    def columns(self, terms: Iterable[Term], groups: Sequence[Term] = ()) -> tuple[str, ...]:
+    def columns(self, terms: Iterable[Term]) -> tuple[str, ...]:
         """The names of columns that hold these terms."""
-        return self._columns(self.row_wise(terms, groups))
+        terms = list(terms)
+        if self._schema is not None:  # now, or the error would list the helpers too
+            named = [term.name for term in terms if isinstance(term, Column)]
+            require_columns(self._schema, named, self._verb)
+        return self._columns(self.row_wise(terms))
 
     def row_wise(self, terms: Iterable[Term], groups: Sequence[Term] = ()) -> list[Term]:
         """The terms, with a column in place of each part that reads other rows.
@@ -57,7 +63,9 @@ class Computed(Generic[H]):
         """
         terms = [windowed(term, groups) for term in terms]
         new: dict[Term, Term] = {}
-        for level in _by_depth_of_windows(terms):
+        levels = _by_depth_of_windows(terms)
+        self._remember_order([each for level in levels for each in level if isinstance(each, Over)])
+        for level in levels:
             windows = {each: _on(each, new) for each in level if isinstance(each, Over)}
             self._compute(windows.values())
             new |= {old: _Held(self._added[each], str(old)) for old, each in windows.items()}
@@ -114,6 +122,13 @@ class Computed(Generic[H]):
             self.flow = apply(nodes.WithColumns, self.flow, terms=added, verb=self._verb)
         return tuple(t.name if isinstance(t, Column) else self._added[t] for t in terms)
 
+    def _remember_order(self, windows: Sequence[Over]) -> None:
+        """Number the rows, if one window reads their order and another may change it."""
+        several = len({(w.parts[1:], w.descending, w.nulls_first) for w in windows}) > 1
+        if several and any(map(_reads_input_order, windows)) and _POSITION not in self._added:
+            self._added[_POSITION] = self.fresh_name(_POSITION)
+            self.flow = apply(nodes.RowIndex, self.flow, output=self._added[_POSITION])
+
     def _compute(self, windows: Iterable[Over]) -> None:
         """Windows with one partition and order are one operator."""
         new = [each for each in dict.fromkeys(windows) if each not in self._added]
@@ -127,7 +142,15 @@ class Computed(Generic[H]):
                 {self._added[w]: replace(w.reduction, args=w.parts[0]) for w in group}
             )
             outputs = tuple(replace(m, frame=w.frame) for m, w in zip(measures, group, strict=True))
-            self.flow = apply(nodes.Window, self.flow, keys=keys, order=order, outputs=outputs)
+            numbered = _POSITION in self._added and any(map(_reads_input_order, group))
+            finer = Order.by(self._added[_POSITION]) if numbered else None
+            self.flow = apply(
+                nodes.Window, self.flow, keys=keys, order=order, outputs=outputs, finer=finer
+            )
+
+
+def _reads_input_order(window: Over) -> bool:
+    return not window.descending and reads_ties(window.reduction.function, window.frame)
 
 
 def _by_depth_of_windows(terms: Iterable[Term]) -> list[list[Term]]:
@@ -223,8 +246,9 @@ def _keyed(flow: H, keys: Mapping[str, Term], reserved: Iterable[str]) -> tuple[
     computed = Computed(flow, "group_by", [*keys, *reserved])
     terms = dict(zip(keys, computed.row_wise(keys.values()), strict=True))
     new = tuple((n, t) for n, t in terms.items() if t != Column(n) and computed.lacks(n))
-    if new:
-        computed.flow = apply(nodes.WithColumns, computed.flow, terms=new, verb="group_by")
+    flow = computed.flow
+    flow = apply(nodes.WithColumns, flow, terms=new, verb="group_by") if new else flow
+    computed = Computed(flow, "group_by", [*keys, *reserved])
     columns = computed.columns((terms | {name: Column(name) for name, _ in new}).values())
     return computed.flow, dict(zip(keys, columns, strict=True))
 
