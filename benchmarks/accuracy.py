@@ -9,7 +9,6 @@ import argparse
 import statistics
 import sys
 import tempfile
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,11 +23,10 @@ RANGES_HELD = 0.90
 
 @dataclass(frozen=True)
 class Stage:
-    """A stage of one run, or its output. `deep` is behind more than one user's function."""
+    """A stage of one run, or its output."""
 
     name: str
     kind: str
-    deep: bool
     predicted: dict
     measured: dict
 
@@ -65,30 +63,28 @@ class Stage:
         if self.basis == "estimate":
             line += f"  {self.predicted['low']:,} to {self.predicted['high']:,}"
             line += "" if self.in_range else "  OUT OF RANGE"
-        return line + " (deep)" * self.deep + "  CONTRADICTED" * self.contradicted
+        return line + "  CONTRADICTED" * self.contradicted
 
 
 def measure(pipeline, data, p, options):
-    """The stages of one run, and how often planning called each function behind a shuffle."""
-    calls = Counter()
-    plan = pipeline.build(data, calls).plan(p, predict=options.predict, seed=options.seed)
-    planning_calls = dict(calls)
+    """The stages of one run."""
+    plan = pipeline.build(data).plan(p, predict=options.predict, seed=options.seed)
     report = plan.run().report.to_dict()
     found = []
     for each in report["rounds"]:
-        # A plan shows one turn of a loop.
+        # benchmarks.depth has later turns.
         for stage in each["stages"] if (each.get("turn") or 1) == 1 else ():
             kind = "control" if stage["control"] else "data"
-            deep = stage["name"].startswith("deep")
-            found.append(Stage(stage["name"], kind, deep, stage["predicted"], stage["measured"]))
+            found.append(Stage(stage["name"], kind, stage["predicted"], stage["measured"]))
     output = report["output"]
-    found.append(Stage("output", "output", False, output["predicted"], output["measured"]))
-    return found, planning_calls
+    return [*found, Stage("output", "output", output["predicted"], output["measured"])]
 
 
-def summary(stages, too_many_calls, mode="scan"):
+def summary(stages, mode="scan"):
     """Each target as (what was measured, whether it is met)."""
-    judged = [s for s in stages if s.kind == "data" and s.basis != "exact" and not s.deep]
+    judged = [s for s in stages if s.kind == "data" and s.basis != "exact"]
+    if mode == "sample":  # it does not look behind a second function of a large input
+        judged = [stage for stage in judged if not stage.name.startswith("deep")]
     known = [stage for stage in judged if stage.basis != "unknown"]
     ranged = [stage for stage in stages if stage.basis == "estimate"]
     unknown, wrong = len(judged) - len(known), sum(stage.contradicted for stage in stages)
@@ -109,8 +105,6 @@ def summary(stages, too_many_calls, mode="scan"):
             yield f"{text}; median high/low {width:.2f}", held >= RANGES_HELD
     exact = sum(stage.basis in ("exact", "bound") for stage in stages)
     yield f"{wrong} of {exact} exact figures and bounds contradicted (target 0)", not wrong
-    calls = f"{too_many_calls} functions called on over a third of the servers (target 0)"
-    yield calls, not too_many_calls
 
 
 def main():
@@ -122,7 +116,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of those inputs, and of the plans")
     options = parser.parse_args()
 
-    stages, too_many_calls = [], 0
+    stages = []
     print(f"  {'stage':27}{'kind':8}{'basis':9}{'L measured':>11}{'predicted':>11} ratio  range")
     with tempfile.TemporaryDirectory() as folder:
         data = Data(Path(folder), options.scale, options.seed)
@@ -131,15 +125,12 @@ def main():
                 continue
             try:
                 for p in options.p:
-                    found, calls = measure(pipeline, data, p, options)
+                    found = measure(pipeline, data, p, options)
                     print(f"{pipeline.name}, p = {p}", *found, sep="\n", flush=True)
-                    for name, count in calls.items():
-                        print(f"  planning called {name} {count} times")
                     stages += found
-                    too_many_calls += sum(count > p / 3 for count in calls.values())
             except Missing as reason:
                 print(f"{pipeline.name}: skipped, {reason}")
-    targets = list(summary(stages, too_many_calls, options.predict))
+    targets = list(summary(stages, options.predict))
     print()
     for text, met in targets:
         print("met   " if met else "MISSED", text)

@@ -60,28 +60,32 @@ def _point(flow: Flow, p: int, t: int, measure: bool, options: dict[str, Any]) -
     figures = (plan.run().report if measure else plan).to_dict()
     totals = figures["measured" if measure else "predicted"]
     loads = {"IN": figures["input"]["rows"], "L": totals["L"], "L_data": totals["L_data"]}
-    return {"p": p, "t": t, **loads, "basis": totals.get("basis", "measured")}
+    cut = {"at_least": True} if totals.get("at_least") else {}
+    return {"p": p, "t": t, **loads, "basis": totals.get("basis", "measured"), **cut}
 
 
 def _scaling(kind: str, base: Json, points: Sequence[Json]) -> Scaling:
     bases = {point["basis"] for point in (base, *points)}
+    fitted = points if len({point["p"] for point in points}) > 1 else [base, *points]
+    # Loads of some turns say nothing of how those of all turns compare.
+    at_least = any("at_least" in point for point in (base, *points))
     figures = {
         "format": FORMAT,
         "kind": kind,
         "basis": "measured" if bases == {"measured"} else weakest(bases),
-        "delta": _delta(points if len({point["p"] for point in points}) > 1 else [base, *points]),
+        "delta": None if at_least else _delta(fitted),
+        **({"at_least": True} if at_least else {}),
         "points": [
-            point
-            | {"ratio": _ratio(base["L"], point["L"])}
-            | {"ratio_data": _ratio(base["L_data"], point["L_data"])}
+            point | {"ratio": _ratio(base, point, "L"), "ratio_data": _ratio(base, point, "L_data")}
             for point in points
         ],
     }
     return Scaling(lambda: copy.deepcopy(figures))
 
 
-def _ratio(base: int | None, load: int | None) -> float | None:
-    return base / load if base and load else None
+def _ratio(base: Json, point: Json, load: str) -> float | None:
+    known = base[load] and point[load] and "at_least" not in base | point
+    return base[load] / point[load] if known else None
 
 
 def _delta(points: Sequence[Json]) -> float | None:

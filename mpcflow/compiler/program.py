@@ -67,9 +67,14 @@ class Program:
         return [piece for piece in _walk(self.pieces) if isinstance(piece, Repeat)]
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def reads(self) -> list[Source]:
+        """The nodes that read a source. In the stateless model, several may have one step."""
         nodes = upstream(node for segment in self.segments for node in segment.outputs.values())
-        return list({node.step: node for node in nodes if isinstance(node, Source)}.values())
+        return [node for node in nodes if isinstance(node, Source)]
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return list({node.step: node for node in self.reads}.values())
 
 
 def compile_flow(root: Node, lowering: Lowering) -> Program:

@@ -62,6 +62,11 @@ def slot_for(node: Node) -> Slot:
     return Slot(schema=schema_of(node), step=node.step)
 
 
+def result_step(loop: Node, index: int) -> int:
+    """The step of the slot that holds what `loop` leaves in its state number `index`."""
+    return derived_step(loop.step, index)
+
+
 def split(outputs: Mapping[Slot, Node], kept: Sequence[Slot] = ()) -> list[Segment | Repeat]:
     """Segments and loops that fill `outputs`, and that pass the `kept` slots on."""
     pieces: list[Segment | Repeat] = []
@@ -78,7 +83,7 @@ def split(outputs: Mapping[Slot, Node], kept: Sequence[Slot] = ()) -> list[Segme
         inputs = rewrite(loop.inputs, given=held)
         first, turn = inputs[: len(loop.states)], inputs[len(loop.states) :]
         results = [
-            Slot(schema=state.schema, step=derived_step(loop.step, index))
+            Slot(schema=state.schema, step=result_step(loop, index))
             for index, state in enumerate(loop.states.values())
         ]
         finals = (node for node in order if isinstance(node, Final) and loop in node.inputs)

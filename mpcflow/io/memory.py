@@ -62,8 +62,11 @@ class MemoryReader(Reader):
         return Sample(table, chosen / max(1, self.rows), len(chosen))
 
     def scan(self, columns: Sequence[str], p: int, servers: range, conditions: Conditions) -> Scan:
-        cuts = bounds(self.rows, p, servers)
+        cuts = self._bounds(p, servers)
         return Scan(_Rows(self._table.select(list(columns))[cuts[0] : cuts[-1]], cuts))
+
+    def _bounds(self, p: int, servers: range) -> list[int]:
+        return bounds(self.rows, p, servers)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

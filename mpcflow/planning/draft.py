@@ -7,9 +7,14 @@ from dataclasses import dataclass
 
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.record import Decision, Picks
-from mpcflow.logical.schemas import source_bytes
-from mpcflow.physical.nodes import Node, Shuffle
-from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.compiler.segments import result_step
+from mpcflow.logical.fingerprints import fingerprint
+from mpcflow.logical.lowering import Size
+from mpcflow.logical.schemas import schema_of, source_bytes
+from mpcflow.physical.nodes import Final, Node, Shuffle, upstream
+from mpcflow.predict.forecast import Forecast, Load, Peak
+from mpcflow.predict.properties.widths import row_width
+from mpcflow.predict.sizes import is_misjudged
 from mpcflow.predict.totals import summed
 
 
@@ -35,6 +40,20 @@ class Draft:
         """The draft's strategies, but `strategy` for `operator`."""
         return {**self.stateful.record.picks, operator.step: (strategy, "")}
 
+    def sizes_shown(self) -> dict[bytes, Size]:
+        """By fingerprint, the sizes that lowering went by and that the turns have shown better."""
+        record, sizes = self.stateful.record, {}
+        for node in upstream([self.optimized]) if self.forecast.peaks else ():
+            step = record.outputs[node.step]
+            if isinstance(node, Final):
+                step = result_step(node.inputs[0], node.index)
+            assumed, peak = record.sizes.get(fingerprint(node)), self.forecast.peaks.get(step)
+            if assumed is not None and peak is not None and _tells_more(peak, assumed):
+                size = peak.rows * row_width(schema_of(node))
+                most = round(peak.rows) if peak.firm else assumed.most
+                sizes[fingerprint(node)] = Size(peak.rows, size, most)
+        return sizes
+
     @property
     def rows(self) -> float:
         """The most rows that an operator is predicted to give, or to send in copies."""
@@ -47,6 +66,12 @@ class Draft:
         rounds = (summed(loads, "bytes") for loads in self.rounds() if _is_firm(loads))
         moved = (float(each.sum()) for each in rounds if each is not None)
         return max(source_bytes(self.program.sources), *moved, 0)
+
+
+def _tells_more(peak: Peak, assumed: Size) -> bool:
+    if assumed.rows is None or (peak.firm and assumed.most is None):
+        return True
+    return is_misjudged(assumed.rows, peak.rows)
 
 
 def _is_firm(loads: Sequence[Load]) -> bool:

@@ -7,10 +7,11 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mpcflow.base.overload import is_overload
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.record import Decision
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, upstream
-from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.predict.forecast import Forecast, HeavyKey, Load
 from mpcflow.predict.totals import amounts, peak, totals, weakest
 from mpcflow.runtime.metering.ledger import Ledger
 from mpcflow.runtime.metering.meter import Counts
@@ -140,6 +141,30 @@ def _entry(inputs: list[str], predicted: Load, measured: Load | None) -> Json:
             }
             for heavy in predicted.heavy_keys
         ],
+        **_join(predicted),
+    }
+
+
+def lopsided_key(load: Load) -> HeavyKey | None:
+    """The key that overloads one server with pairs, in the join that a stage's rows go into."""
+    top = load.pairing and load.pairing.top
+    if load.rows is None or load.pairing is None or top is None or top.server is None:
+        return None
+    matters = load.key_columns and top.rows > load.rows.max()
+    return top if matters and is_overload(top.rows, load.pairing.pairs / len(load.rows)) else None
+
+
+def _join(load: Load) -> Json:
+    if (top := lopsided_key(load)) is None or load.pairing is None:
+        return {}
+    key = [_plain(value) for value in top.key]
+    return {
+        "join": {
+            "pairs": load.pairing.pairs,
+            "key": key,
+            "key_pairs": top.rows,
+            "server": top.server,
+        }
     }
 
 
@@ -232,7 +257,9 @@ def _operator(
     # A bound is on the data stages, if the operator has any.
     control = all(stage.control for stage in stages)
     counted = [[entry for entry in each if entry[0].control == control] for each in own]
-    predicted = [[forecast.stages[stage.name] for stage, _, _ in each] for each in counted]
+    # Turns that a run took beyond those predicted have no say in the predicted ratio.
+    names = {stage.name for each in counted for stage, _, _ in each}
+    predicted = [[x for n, x in each.stages.items() if n in names] for each in forecast.rounds]
     measured = [[load for _, _, load in each if load is not None] for each in counted]
 
     def against_bound(load: int | None, rows: Mapping[int, float]) -> Json | None:

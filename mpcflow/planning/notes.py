@@ -9,9 +9,10 @@ from mpcflow.compiler.program import Program
 from mpcflow.physical.behaviour import Groups, Opaque
 from mpcflow.physical.nodes import Map, Shuffle, upstream
 from mpcflow.planning.draft import Draft
-from mpcflow.planning.figures import Json
-from mpcflow.predict.forecast import Load
-from mpcflow.report.wording import count, counted, key_text
+from mpcflow.planning.figures import Json, lopsided_key
+from mpcflow.predict.forecast import Forecast, Load, Pairing
+from mpcflow.predict.totals import peak
+from mpcflow.report.wording import count, counted, key_text, safe
 
 _LEFT_OUT = {
     "bad_lines": "bad line",
@@ -26,16 +27,51 @@ def plan_notes(draft: Draft) -> Iterator[str]:
     for reader in dict.fromkeys(source.reader for source in draft.program.sources):
         yield from reader.notes
     yield from _compiler_notes(draft.program)
+    yield from _method_notes(draft)
     for stage in draft.program.outline.stages:
-        yield from _key_notes(stage, draft.forecast.stages[stage.name], draft.p)
+        yield from _key_notes(stage, _heaviest_turn(draft.forecast, stage), draft.p)
+    yield from _join_notes(draft)
 
 
 def _compiler_notes(program: Program) -> Iterator[str]:
     for stage in program.record.dropped:
         yield f'Shuffle "{stage.name}" is dropped: the rows already lie by {stage.router!r}.'
-    for loop in program.loops:
-        how_many = "up to " if loop.done else ""
-        yield f"A loop runs {how_many}{counted(loop.max_turns, 'turn')}; the first is predicted."
+
+
+def _method_notes(draft: Draft) -> Iterator[str]:
+    forecast = draft.forecast
+    if forecast.rehearsed:
+        known = all(load.why in ("", "rehearsed") for load in forecast.stages.values())
+        extent = "whole" if known and not forecast.at_least else "as far as the limits allow"
+        yield f"The input is small, so the flow was rehearsed {extent}, on all its rows."
+    if forecast.failure:
+        yield f"The rehearsal met an error, and so may the run: {safe(forecast.failure)}"
+    if forecast.cut:
+        turns = max(each.turn or 1 for each in forecast.rounds) if forecast.rounds else 1
+        how_many = "The first turn is" if turns == 1 else f"The first {count(turns)} turns are"
+        yield (
+            f"{how_many} predicted, so r, L and C are at least what is shown: "
+            f"{safe(forecast.cut).rstrip('.')}."
+        )
+
+
+def _heaviest_turn(forecast: Forecast, stage: Shuffle) -> Load:
+    loads = [each.stages[stage.name] for each in forecast.rounds if stage.name in each.stages]
+    return max(loads, key=lambda load: peak([[load]]) or 0)
+
+
+def _join_notes(draft: Draft) -> Iterator[str]:
+    """A key with few rows on both sides may still give one server most of a join's work."""
+    told: set[Pairing] = set()
+    for stage in draft.program.outline.stages:
+        load = _heaviest_turn(draft.forecast, stage)
+        if load.pairing not in told and (top := lopsided_key(load)) and load.pairing:
+            told.add(load.pairing)
+            yield (
+                f'In the join after stage "{stage.name}", {key_text(load.key_columns, top.key)} '
+                f"makes about {count(top.rows)} of the {counted(load.pairing.pairs, 'pair')}, "
+                f"all on server {top.server}."
+            )
 
 
 def _key_notes(stage: Shuffle, load: Load, p: int) -> Iterator[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -18,10 +19,11 @@ from mpcflow.physical.functions import TypeLearned
 from mpcflow.physical.nodes import Node, upstream
 from mpcflow.planning.draft import Draft
 from mpcflow.predict.analyzer import Analyzer
-from mpcflow.predict.forecast import Forecast, Load, PredictedRound
+from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.passes.footprint import TooLargeToRead
 from mpcflow.predict.passes.samples import SampleCache
 from mpcflow.predict.passes.scan import Scanner
+from mpcflow.predict.program import forecast_program
 from mpcflow.runtime.executors.executor import Executor
 from mpcflow.runtime.task.failures import step_of
 
@@ -66,12 +68,13 @@ class Planner:
                 raise
 
     def _draft(self, p: int, mode: str, picks: Picks) -> Draft:
-        """Samples choose the strategies. If the scan's counts tell more, they choose once again."""
+        """Samples choose the strategies. If predicting tells more, they choose once again."""
         stateful = self.lower(p, mode, picks)
         draft = self._predicted(p, mode, stateful)
-        if not self.analyzer(p, mode).is_contradicted():
+        sizes = draft.sizes_shown()
+        if not (self.analyzer(p, mode).is_contradicted() or sizes):
             return draft
-        again = self.lower(p, mode, picks)
+        again = self.lower(p, mode, picks, sizes)
         if again.record.decisions == stateful.record.decisions:
             record = stateful.record.with_reasons_of(again.record)
             program, stateful = (replace(each, record=record) for each in (draft.program, stateful))
@@ -80,19 +83,24 @@ class Planner:
             self.analyzer(p, mode).forget_stages()
         return self._predicted(p, mode, again)
 
-    def logical(self, p: int) -> tuple[Node, Node]:
+    def logical(self, p: int, mode: str) -> tuple[Node, Node]:
         """The logical plan as written, and as it is lowered."""
         if p not in self._logical:
-            written = bind(self.root, p, self._learned)
+            written = bind(self.root, p, self._learned, partial(self._rows, p, mode))
             self._logical[p] = written, optimize(written) if self.options.optimize else written
         return self._logical[p]
+
+    def _rows(self, p: int, mode: str, node: Node) -> float | None:
+        """The size of an input of `defer`, which is needed before the rest is bound."""
+        analyzer = self.analyzer(p, mode)
+        return analyzer.size(Lowering(p, self.options.seed, analyzer, {}).lower(node)[0]).rows
 
     def lower(
         self, p: int, mode: str, picks: Picks, sizes: Mapping[bytes, Size] | None = None
     ) -> Program:
         """The stateful program. Nodes whose `sizes` are given are not measured again."""
         lowering = Lowering(p, self.options.seed, self.analyzer(p, mode), picks, sizes)
-        return compile_flow(self.logical(p)[1], lowering)
+        return compile_flow(self.logical(p, mode)[1], lowering)
 
     def in_model(self, stateful: Program) -> Program:
         """The program to run."""
@@ -100,25 +108,11 @@ class Planner:
 
     def _predicted(self, p: int, mode: str, stateful: Program) -> Draft:
         program = self.in_model(stateful)
-        forecast = self._predict(program.outline, p, mode)
-        rounds = [
-            PredictedRound({s.name: forecast.stages[s.name] for s in each.stages}, each.turn)
-            for each in program.outline.rounds
-        ]
-        forecast = replace(forecast, rounds=rounds, at_least=bool(program.loops))
-        return Draft(p, *self.logical(p), program, stateful, forecast)
+        return Draft(p, *self.logical(p, mode), program, stateful, self.forecast(program, p, mode))
 
-    def _predict(self, outline: Outline, p: int, mode: str) -> Forecast:
-        behind: set[Node] = set()
-        for node in upstream([*outline.stages, outline.root]) if self.spared else ():
-            if node.step in self.spared or not behind.isdisjoint(node.inputs):
-                behind.add(node)
-        stages = [stage for stage in outline.stages if stage not in behind]
-        if outline.root not in behind:
-            return self.analyzer(p, mode).predict(outline.root, stages)
-        forecast = self.analyzer(p, mode).predict(stages[-1], stages)
-        unknown = {stage.name: Load() for stage in outline.stages}
-        return replace(forecast, stages={**unknown, **forecast.stages}, output=Load())
+    def forecast(self, program: Program, p: int, mode: str) -> Forecast:
+        """The predicted loads of `program`."""
+        return forecast_program(program, self.analyzer(p, mode), self.spared)
 
     @property
     def rows_read(self) -> int:

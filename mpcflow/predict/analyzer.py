@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -10,7 +10,8 @@ import pyarrow as pa
 from mpcflow.compiler.lowering import Candidate
 from mpcflow.logical.lowering import Size
 from mpcflow.logical.schemas import schema_of
-from mpcflow.physical.nodes import Node, Shuffle
+from mpcflow.physical.nodes import Node, Shuffle, Source, upstream
+from mpcflow.predict.alternatives import least_load
 from mpcflow.predict.choosing import can_rule_out_skew, choose, first_not_uneven
 from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.forecaster import Forecaster
@@ -20,7 +21,7 @@ from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.properties.ancestry import LARGE, calls_user
 from mpcflow.predict.properties.row_counts import facts_of
 from mpcflow.predict.properties.widths import fixed_bytes, widths_of
-from mpcflow.predict.sizes import high_total
+from mpcflow.predict.sizes import high_total, is_misjudged
 from mpcflow.predict.sketch.sketch import CAP, Sketch
 from mpcflow.predict.sketching.candidates import CandidateKeys
 from mpcflow.predict.sketching.draws import rows_to_draw
@@ -29,8 +30,6 @@ from mpcflow.predict.sketching.statistics import WHOLE_SAMPLE, Statistics
 
 _SAMPLE_ROWS = 50_000
 _PILOT_ROWS = 8192
-# A size that is off by less than this factor is no reason for another pass.
-_MISJUDGED = 1.5
 
 
 class Analyzer:
@@ -43,7 +42,8 @@ class Analyzer:
 
     def __init__(self, scanner: Scanner, mode: str, samples: SampleCache | None = None) -> None:
         cache, on_client = {} if samples is None else samples, mode == "choose"
-        self._mode, self._chooses_as_scan = mode, mode in ("scan", "choose")
+        self.scanner, self.mode = scanner, mode
+        self._chooses_as_scan = mode in ("scan", "choose")
         self._statistics = Statistics(
             scanner,
             Samples(scanner, _SAMPLE_ROWS, cache),
@@ -51,6 +51,7 @@ class Analyzer:
             may_scan=mode == "scan",
             on_client=on_client,
         )
+        self.ancestry = self._statistics.ancestry
         self._facts = Memo(partial(facts_of, scanner.p))
         self._widths = Memo(partial(widths_of, _nothing_seen))
         self._calls_user = Memo(calls_user)
@@ -65,7 +66,7 @@ class Analyzer:
     @property
     def rows_read(self) -> int:
         """The source rows read so far, counted again in each pass."""
-        return self._statistics.scanner.rows_read
+        return self.scanner.rows_read
 
     def size(self, node: Node) -> Size:
         """How large `node` is, from metadata or a bounded sample."""
@@ -87,12 +88,12 @@ class Analyzer:
     def _total(self, node: Node, sketch: Sketch) -> float:
         """Where no scan will correct it, a size is the most that the sample allows."""
         rows, most = sketch.total, self._facts(node).most
-        if self._mode != "scan":
-            rows = high_total(sketch, self._statistics.ancestry(node).source_rows)
+        if self.mode != "scan":
+            rows = high_total(sketch, self.ancestry(node).source_rows)
         return rows if most is None else min(rows, most)
 
     def _may_sketch(self, node: Node) -> bool:
-        return self._mode != "choose" or not self._calls_user(node)
+        return self.mode != "choose" or not self._calls_user(node)
 
     def choose(
         self, candidates: Sequence[Candidate], inputs: Sequence[Node], first_even: bool
@@ -111,21 +112,25 @@ class Analyzer:
                     return pick
         return choose(self._sampler, candidates, inputs, first_even)
 
+    def least_load(
+        self, alternatives: Mapping[str, Node], inputs: Sequence[Node]
+    ) -> tuple[str, str] | None:
+        """The name of the best of a user's alternatives and why, if samples can tell."""
+        return self._sampler and least_load(self._sampler, alternatives, inputs)
+
     def is_contradicted(self) -> bool:
         """Whether to choose again, now that the scan decides.
 
         That is so if a choice was provisional, or the samples were wrong about a size.
         """
-        if self._mode != "scan" or self._has_scanned:
+        if self.mode != "scan" or self._has_scanned:
             return False
         self._has_scanned = True
         return self._has_provisional or any(map(self._is_misjudged, self._sampled))
 
     def _is_misjudged(self, lineage: int) -> bool:
         sampled, counted = self._sampled[lineage], self._statistics.totals.get(lineage)
-        if sampled is None or counted is None:
-            return False
-        return max(sampled, counted) > _MISJUDGED * min(sampled, counted)
+        return sampled is not None and counted is not None and is_misjudged(sampled, counted)
 
     def forget_stages(self) -> None:
         """Drop the sketches that later plans take over: their stages may route differently."""
@@ -133,17 +138,21 @@ class Analyzer:
 
     def _is_scanned(self, inputs: Sequence[Node]) -> bool:
         """Whether a scan would count where these large inputs go, and see enough to choose."""
-        upstream, p = list(map(self._statistics.ancestry, inputs)), self._statistics.scanner.p
+        upstream, p = list(map(self.ancestry, inputs)), self.scanner.p
         rows = [each.source_rows for each in upstream]
         large = sum(rows) > LARGE and min(rows) > CAP and all(each.scannable for each in upstream)
         drawn = rows_to_draw(sum(rows), p)
         return self._chooses_as_scan and large and can_rule_out_skew(rows, drawn, p)
 
-    def predict(self, root: Node, stages: Sequence[Shuffle]) -> Forecast:
-        """The loads of `stages`, and of the result `root`."""
-        candidates = CandidateKeys(self._pilot, self._statistics.ancestry)
-        sampler = None if self._mode == "choose" else self._sampler
-        return Forecaster(root, stages, self._statistics, sampler, candidates).forecast()
+    def predict(
+        self, root: Node, stages: Sequence[Shuffle], sources: Sequence[Source] | None = None
+    ) -> Forecast:
+        """The estimators' loads of `stages` and of the result `root`, and the size of `sources`."""
+        if sources is None:
+            sources = [node for node in upstream([*stages, root]) if isinstance(node, Source)]
+        candidates = CandidateKeys(self._pilot, self.ancestry)
+        sampler = None if self.mode == "choose" else self._sampler
+        return Forecaster(root, stages, sources, self._statistics, sampler, candidates).forecast()
 
 
 def _nothing_seen(node: Node) -> pa.Table | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,6 +15,14 @@ class HeavyKey:
     key: tuple[object, ...]
     rows: int
     server: int | None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The pairs that a join makes, and the key that makes the most, with those as its rows."""
+
+    pairs: int
+    top: HeavyKey | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,15 @@ class Load:
     key_columns: Sequence[str] = ()
     heavy_keys: Sequence[HeavyKey] = ()
     distinct_keys: int | None = None  # if counted exactly
+    pairing: Pairing | None = None  # of the join that the rows go into
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most rows that a node has in a predicted turn. If `firm`, no turn will have more."""
+
+    rows: float
+    firm: bool
 
 
 @dataclass(frozen=True)
@@ -50,9 +67,9 @@ class PredictedRound:
 class Forecast:
     """The loads of a plan's stages and of its result, and the size of its input.
 
-    `rounds` are in the order of the run, with each predicted turn of each loop. With `at_least`,
-    a loop may take turns that they leave out. `stages` has each stage's load by name, for the
-    first time that it runs. So has `step_rows` each node's rows, if there is a figure.
+    `rounds` are in the order of the run, with each predicted turn of each loop. `stages` has each
+    stage's load by name, for the first time that it runs. So has `step_rows` each node's rows, if
+    there is a figure.
     """
 
     stages: Mapping[str, Load]
@@ -61,4 +78,20 @@ class Forecast:
     input_bytes: int | None
     step_rows: Mapping[int, float]
     rounds: Sequence[PredictedRound] = ()
-    at_least: bool = False
+    peaks: Mapping[int, Peak] = field(default_factory=dict)  # by step
+    rehearsed: bool = False  # the flow was run on all its input, as far as the limits allow
+    cut: str | None = None  # why `rounds` may leave out turns, if so
+    failure: str | None = None  # an error that the rehearsal met
+
+    @property
+    def at_least(self) -> bool:
+        """Whether the run may have more rounds."""
+        return self.cut is not None
+
+
+def whole_numbers(rows: np.ndarray) -> np.ndarray:
+    """Whole numbers with about the same sum."""
+    rows = np.minimum(rows, 2.0**62 / len(rows))
+    floors = np.floor(rows)
+    carried = np.diff(np.floor(np.cumsum(rows - floors) + 0.5), prepend=0)
+    return (floors + carried).astype(np.int64)

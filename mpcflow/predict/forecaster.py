@@ -15,8 +15,8 @@ from mpcflow.physical.nodes import Node, Shuffle, Source, upstream
 from mpcflow.physical.reader import Reader
 from mpcflow.predict.estimators.heavy import StageKeys, stage_keys
 from mpcflow.predict.facts import Facts, counted
-from mpcflow.predict.forecast import Forecast, Load
-from mpcflow.predict.graph import Memo, inputs_of, is_function, stays
+from mpcflow.predict.forecast import Forecast, Load, Pairing, whole_numbers
+from mpcflow.predict.graph import Memo, has_opaque_router, inputs_of, is_function, stays
 from mpcflow.predict.passes.reservoir import Draw, Drawn, Finder
 from mpcflow.predict.passes.scan import Count
 from mpcflow.predict.properties.columns import Needed
@@ -34,25 +34,25 @@ _LEAST_ERROR = 0.01
 
 
 class Forecaster:
-    """Predicts the `stages` and the result of one plan. Without `sampler`, from metadata alone."""
+    """Predicts the `stages` and the result of one plan. Without `sampler`, from metadata alone.
+
+    The `sources` are its input.
+    """
 
     def __init__(
         self,
         root: Node,
         stages: Sequence[Shuffle],
+        sources: Sequence[Source],
         statistics: Statistics,
         sampler: Sketcher | None,
         candidates: CandidateKeys,
     ) -> None:
-        self._root, self._stages, self._statistics, self._candidates = (
-            root,
-            stages,
-            statistics,
-            candidates,
-        )
+        self._root, self._stages, self._sources = root, stages, sources
+        self._statistics, self._candidates = statistics, candidates
         self._key_rows: dict[Shuffle, tuple[pa.Table, np.ndarray]] = {}
         self._p = statistics.scanner.p
-        self._nodes = upstream([*stages, root])
+        self._nodes = upstream([*stages, root, *sources])
         self._counts: dict[Shuffle, Count] = {}
         self._rows: dict[Node, np.ndarray] = {}
         self._facts = Memo(self._facts_of)
@@ -68,7 +68,11 @@ class Forecaster:
         loads = self._with_keys({stage: self._load(stage) for stage in self._stages})
         root = self._root
         output = loads[root] if isinstance(root, Shuffle) and root in loads else self._load(root)
-        if (sketch := self._sketch(root)) is not None and sketch.heavy is not None:
+        if (
+            (sketch := self._sketch(root)) is not None
+            and sketch.heavy is not None
+            and self._shows_keys(root, sketch)
+        ):
             heavy = sketch.heavy
             output = replace(output, key_columns=heavy.columns, heavy_keys=heavy.keys)
         by_name = {stage.name: load for stage, load in loads.items()}
@@ -170,9 +174,9 @@ class Forecaster:
         if facts.exact:
             load = Load("exact", facts.caps)
         elif sketch is not None and sketch.uncertainty.counted:
-            load = Load("exact", _whole(sketch.spread.rows))
+            load = Load("exact", whole_numbers(sketch.spread.rows))
         elif sketch is not None:
-            load = _estimate(sketch, facts)
+            load = _estimate(sketch, facts, by_place=has_opaque_router(node))
         else:
             load = self._from_metadata(node, facts)
         return load if load.rows is None else self._with_bytes(node, load, load.rows)
@@ -185,7 +189,7 @@ class Forecaster:
         if facts.total is not None and (isinstance(node, Source) or (traits and traits.even)):
             mean, slack = facts.total / self._p, 1.0 if facts.full else 2.0
             high = min(slack * (1.25 * mean + 4 * math.sqrt(mean) + self._p), slack * facts.total)
-            rows = _whole(np.full(self._p, mean))
+            rows = whole_numbers(np.full(self._p, mean))
             why = "the rows are spread evenly"
             return Load("estimate", rows, low=int(mean / slack), high=math.ceil(high), why=why)
         return Load(why=why) if facts.caps is None else Load("bound", facts.caps, why=why)
@@ -202,7 +206,7 @@ class Forecaster:
         if unsized:
             sizes = sizes + rows * sum(self._widths(node)[name] for name in unsized)
         basis = load.basis if sure and sizes.max() < 2**53 else "estimate"
-        return replace(load, bytes_basis=basis, bytes=_whole(sizes))
+        return replace(load, bytes_basis=basis, bytes=whole_numbers(sizes))
 
     def _measured(self, node: Node) -> tuple[np.ndarray | int, Sequence[str]]:
         """Each server's bytes in those varying columns that were counted."""
@@ -220,16 +224,29 @@ class Forecaster:
         """`loads` with their heavy keys, which are counted in full where the stage was."""
         joins = [node for node in self._nodes if rule_of(node).join_keys]
         outputs = {side: self._sketch(join) for join in joins for side in join.inputs}
+        pairings = {
+            side: Pairing(round(sketch.total), sketch.heavy and sketch.heavy.keys[0])
+            for join in joins
+            if rule_of(join).pairs_rows and (sketch := self._sketch(join)) is not None
+            for side in join.inputs
+        }
         found: dict[Shuffle, StageKeys] = {}
         for stage in self._stages:
             columns, sketch = self._key_columns(stage), self._sketch(stage)
-            if columns and sketch is not None:
+            if columns and sketch is not None and self._shows_keys(stage, sketch):
                 copies = traits_of(stage, self._p).copies or 1
                 found[stage] = stage_keys(sketch, columns, copies, outputs.get(stage))
         sampled = {s: k.table for s, k in found.items() if s in self._counts and k.are_estimates}
         for stage, rows in self._count_keys(sampled).items():
             found[stage] = found[stage].counted(rows, int(self._counts[stage].rows.sum()))
-        return loads | {stage: keys.added_to(loads[stage]) for stage, keys in found.items()}
+        for stage, keys in found.items():
+            loads[stage] = replace(keys.added_to(loads[stage]), pairing=pairings.get(stage))
+        return loads
+
+    def _shows_keys(self, stage: Node, sketch: Sketch) -> bool:
+        """What a function makes of a sample, or of a few servers, does not count a key's rows."""
+        counted = stage in self._counts or sketch.uncertainty.grade > Grade.ESTIMATE
+        return counted or not self._statistics.ancestry(stage).functions
 
     def _count_keys(self, keys: dict[Shuffle, pa.Table]) -> dict[Shuffle, np.ndarray]:
         """Each stage's rows with each of its `keys`. Those that were no candidates take a pass."""
@@ -244,9 +261,8 @@ class Forecaster:
 
     def _input(self) -> tuple[int | None, int | None]:
         sources: dict[Reader, list[Source]] = {}
-        for node in self._nodes:
-            if isinstance(node, Source):
-                sources.setdefault(node.reader, []).append(node)
+        for node in self._sources:
+            sources.setdefault(node.reader, []).append(node)
         rows, size = 0, 0.0
         for reader, nodes in sources.items():
             totals = [self._total(node) for node in nodes if not node.conditions]
@@ -274,25 +290,20 @@ class Forecaster:
         return {node.step: total for node, total in totals.items() if total is not None}
 
 
-def _estimate(sketch: Sketch, facts: Facts) -> Load:
+def _estimate(sketch: Sketch, facts: Facts, *, by_place: bool) -> Load:
+    """A router that may go `by_place` in a part may spread true parts better than short samples."""
     spread, factor = sketch.spread, math.exp(max(sketch.uncertainty.error, _LEAST_ERROR))
     rows, low, high = spread.rows, spread.low / factor, spread.high * factor + 1
+    if by_place and not sketch.complete:
+        low = min(low, sketch.total / sketch.p / factor)
     if facts.full and facts.most is not None:
         low = max(low, facts.most / sketch.p)
     if facts.caps is not None:
         rows, high = np.minimum(rows, facts.caps), min(high, facts.caps.max())
-    rows = _whole(rows)
+    rows = whole_numbers(rows)
     heaviest = int(rows.max())
     low, high = min(max(0, math.floor(low)), heaviest), max(math.ceil(high), heaviest)
     return Load("estimate", rows, low=low, high=high, why=sketch.uncertainty.why or "from a sample")
-
-
-def _whole(rows: np.ndarray) -> np.ndarray:
-    """Whole numbers with about the same sum."""
-    rows = np.minimum(rows, 2.0**62 / len(rows))
-    floors = np.floor(rows)
-    carried = np.diff(np.floor(np.cumsum(rows - floors) + 0.5), prepend=0)
-    return (floors + carried).astype(np.int64)
 
 
 def _keeps_count(node: Node) -> bool:

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from mpcflow.logical.schemas import traits_of
-from mpcflow.physical.nodes import Map, Node, Shuffle, upstream
+from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, upstream
 from mpcflow.physical.routers import Stay
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Unpredictable(Slot):
+    """Stands for a node whose rows are not to be found out, and says `why`."""
+
+    why: str
 
 
 def inputs_of(node: Node) -> Sequence[Node]:
@@ -39,6 +47,14 @@ def is_function(node: Node) -> bool:
 def has_users_router(node: Node) -> bool:
     """Whether `node` is a stage that a user's code routes."""
     return isinstance(node, Shuffle) and not traits_of(node, 1).builtin
+
+
+def has_opaque_router(node: Node) -> bool:
+    """Whether a user's router sends the rows of `node`, and has not said by what."""
+    if not isinstance(node, Shuffle):
+        return False
+    traits = traits_of(node, 1)
+    return not (traits.builtin or traits.by_value or traits.even)
 
 
 class Memo(Generic[T]):

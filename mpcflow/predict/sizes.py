@@ -6,6 +6,14 @@ import math
 
 from mpcflow.predict.sketch.sketch import Sketch
 
+# A size that is off by less than this factor is no reason to choose again.
+_MISJUDGED = 1.5
+
+
+def is_misjudged(assumed: float, rows: float) -> bool:
+    """Whether a node has so many more or fewer `rows` that another algorithm may suit it."""
+    return max(assumed, rows) > _MISJUDGED * min(assumed, rows)
+
 
 def high_total(sketch: Sketch, source_rows: int) -> float:
     """The sketch's total, and the rows that bad luck may have kept out of it."""

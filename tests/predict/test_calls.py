@@ -1,4 +1,4 @@
-"""Predicting the stages behind users' functions, from calls on a few servers."""
+"""Predicting the stages behind one function of a large input, from calls on a few servers."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,11 @@ from tests.helpers import run_checked
 from tests.predict.test_prediction import assert_close, named, zipf
 
 ROWS = 60_000
+
+
+@pytest.fixture(autouse=True)
+def no_flow_is_small(monkeypatch):
+    monkeypatch.setattr("mpcflow.predict.program.MOST_BYTES", 0)
 
 
 @pytest.fixture(scope="module")

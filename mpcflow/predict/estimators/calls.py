@@ -18,6 +18,7 @@ from mpcflow.physical.nodes import Map
 from mpcflow.predict.estimators.growth import grown, is_sample
 from mpcflow.predict.passes.reservoir import Draw, only
 from mpcflow.predict.passes.scan import Scanner, TooMuchWork
+from mpcflow.predict.rules.rule import declaration_for
 from mpcflow.predict.sketch.design import Cover
 from mpcflow.predict.sketch.sketch import CAP, Sketch, Unknown, are_literal, of_drawn, of_rows
 from mpcflow.predict.sketch.spread import Spread
@@ -46,7 +47,9 @@ def on_true_inputs(target: Target, inputs: Sequence[Sketch], scanner: Scanner) -
     try:
         drawn = scanner.call(target.node, draw, servers, _OUTPUT_ROWS)
     except TooMuchWork:
-        raise Unknown(f'"{target.kernel.name}" gives too many rows to count') from None
+        raise Unknown(
+            f'"{target.kernel.name}" gives too many rows to count{declaration_for(target.node)}'
+        ) from None
     sketch = of_drawn(drawn, target.rng)
     if drawn.rate < 1:
         weights = (drawn.counts / np.maximum(1, np.diff(sketch.starts)))[sketch.servers]
@@ -57,6 +60,10 @@ def on_true_inputs(target: Target, inputs: Sequence[Sketch], scanner: Scanner) -
 def on_sketches(target: Target, inputs: Sequence[Sketch]) -> Sketch:
     """From calls here. On a sample they are made at two sizes, to see how the output grows."""
     inputs = _on_common_servers([sketch.acted_on() for sketch in inputs])
+    if any(sketch.design.by_servers for sketch in inputs):
+        # Such a sample may lack a whole kind of rows, and has others twice.
+        why = f'"{target.kernel.name}" reads what an earlier function gave on a few servers only'
+        raise Unknown(why + declaration_for(target.node))
     sampled = any(map(is_sample, inputs))
     literal = are_literal(inputs)
     weakest = max(inputs, key=lambda sketch: (sketch.uncertainty.error, -sketch.uncertainty.grade))
@@ -143,6 +150,8 @@ def _evenly(servers: np.ndarray, most: int) -> np.ndarray:
 def _for_all_servers(target: Target, sketch: Sketch, cover: Cover, sizes: Spread) -> Sketch:
     called = int((cover.alone | cover.typical).sum())
     why = f'"{target.kernel.name}" was tried on {called} of {target.p} servers'
+    if not len(sketch) and called < (sizes.rows > 0).sum():
+        raise Unknown(f"{why}, and gave no rows there{declaration_for(target.node)}")
     lone = 0.4 / int(cover.typical.sum()) ** 2  # one or two servers hardly show how they differ
     sketch = sketch.estimated(_SERVERS_ERROR + lone if called < target.p else 0, why)
     return sketch.with_design(cover=cover).recounted(sizes).thinned(target.rng)

@@ -19,8 +19,6 @@ from mpcflow.predict.sketch.sketch import Sketch, keys_on_servers
 from mpcflow.predict.sketch.target import Target
 from mpcflow.runtime.task.pipeline import run_kernel
 
-# A sample of an earlier function's servers may leave out a whole kind of rows.
-_TWO_DEEP_ERROR = math.log(4)
 _KEYS_TO_TRY = 20
 # So few rows do not tell a join of several samples from a filter.
 _TOO_FEW = 30
@@ -41,10 +39,8 @@ def grown(target: Target, output: Sketch, inputs: Sequence[Sketch], again: Seque
         error = math.hypot(error, math.log(len(samples)))  # they may be samples of one table
     if len(output) and weights.mean() > 1.05:
         output = output.left_to_chance(target.rng).with_design(rate=1 / weights.mean())
-    by_servers = any(sketch.design.by_servers for sketch in inputs)
-    return replace(
-        output.estimated(math.hypot(error, _TWO_DEEP_ERROR * by_servers)), weights=weights
-    ).with_design(runs=any(sketch.design.runs for sketch in inputs), by_servers=by_servers)
+    runs = any(sketch.design.runs for sketch in inputs)
+    return replace(output.estimated(error), weights=weights).with_design(runs=runs)
 
 
 def _as_groups(output: Sketch, sample: Sketch) -> tuple[np.ndarray, float] | None:

@@ -98,7 +98,7 @@ def _heavy_groups(sketch: Sketch, codes: np.ndarray, first: np.ndarray) -> np.nd
 def _described(sketch: Sketch, keys: pa.Table, codes: np.ndarray, rows: np.ndarray) -> Heavy:
     """The keys of those `rows`, with their weight in `sketch` and their server."""
     table, found = take(keys, rows), []
-    for row, key in zip(rows, _values(table), strict=True):
+    for row, key in zip(rows, key_values(table), strict=True):
         same = np.flatnonzero(codes == codes[row])
         servers = sketch.servers[same]
         server = int(servers[0]) if servers[0] == servers[-1] else None
@@ -111,7 +111,8 @@ def _are_comparable(a: pa.Table, b: pa.Table) -> bool:
     return a.num_columns == b.num_columns and all(kind is not None for kind in kinds)
 
 
-def _values(keys: pa.Table) -> list[tuple[object, ...]]:
+def key_values(keys: pa.Table) -> list[tuple[object, ...]]:
+    """Each row as Python's values."""
     return list(zip(*([_value(cell) for cell in column] for column in keys.columns), strict=True))
 
 

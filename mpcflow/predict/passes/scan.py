@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,10 +25,13 @@ from mpcflow.predict.passes.reservoir import Draw, Drawn, Reservoir, Share, merg
 from mpcflow.predict.properties.columns import united
 from mpcflow.predict.properties.widths import varying
 from mpcflow.runtime.deployment import Deployment
+from mpcflow.runtime.exchange.blocks import Tables
 from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.session import Session, Visit
 from mpcflow.runtime.task.failures import located
 
+T = TypeVar("T")
 Visited = Iterator[tuple[Server, Sequence[Part]]]
 
 
@@ -51,6 +54,10 @@ class Scanner:
     def __init__(self, executor: Executor, p: int, seed: int) -> None:
         self._executor, self.p, self.seed = executor, p, seed
         self.rows_read = 0
+
+    @property
+    def resources(self) -> Resources:
+        return self._executor.resources
 
     def survey(
         self, stages: Sequence[Shuffle], draws: Sequence[tuple[Node, Draw]]
@@ -88,6 +95,24 @@ class Scanner:
             raise TooMuchWork
         return merged(draw, shares, schema_of(node), self.p)
 
+    def read(self, sources: Sequence[Source]) -> dict[Source, Sequence[pa.Table]]:
+        """Each server's part of `sources`, which must be small."""
+        picked = self.pick(dict.fromkeys(sources, _all_rows))
+        return {source: [table for table, _ in parts] for source, parts in picked.items()}
+
+    def pick(
+        self, picks: Mapping[Source, Callable[[int, pa.Table], tuple[pa.Table, T]]]
+    ) -> dict[Source, list[tuple[pa.Table, T]]]:
+        """In one pass, the rows that `pick(server, part)` takes of each part, and its remark."""
+        wanted: dict[Node, list[str]] = {source: schema_of(source).names for source in picks}
+        tasks = self._visit(wanted, partial(_pick, list(picks.values()))) if picks else []
+        return {
+            source: [
+                each for task in tasks for each in zip(task[i][0].tables, task[i][1], strict=True)
+            ]
+            for i, source in enumerate(picks)
+        }
+
     def _visit(
         self, wanted: Mapping[Node, Collection[str]], collect: Any, servers: list[int] | None = None
     ) -> list[Any]:
@@ -99,7 +124,7 @@ class Scanner:
         nodes = list(pruned.values())
         behind = upstream(nodes, inputs_of)
         sources = [node for node in behind if isinstance(node, Source)]
-        require_room(behind, self.p, self._executor.resources)
+        require_room(behind, self.p, self.resources)
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
         if servers is not None:
             nodes = rewrite(nodes, partial(_only_to, servers, self.p))
@@ -230,3 +255,18 @@ def _stream(draw: Draw, most: int, visited: Visited) -> Share | None:
             if share.add(server.index, table) > most:
                 return None
     return share.close()
+
+
+def _pick(picks: Sequence[Callable[..., Any]], visited: Visited) -> list[tuple[Tables, list[Any]]]:
+    found = [
+        [pick(server.index, part.table()) for pick, part in zip(picks, parts, strict=True)]
+        for server, parts in visited
+    ]
+    return [
+        (Tables([table for table, _ in each]), [remark for _, remark in each])
+        for each in zip(*found, strict=True)
+    ]
+
+
+def _all_rows(server: int, part: pa.Table) -> tuple[pa.Table, None]:
+    return part, None

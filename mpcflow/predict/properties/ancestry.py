@@ -8,7 +8,7 @@ from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source
 from mpcflow.physical.reader import Reader
 from mpcflow.predict.graph import has_users_router, is_function, stays
-from mpcflow.predict.rules.rule import rule_of
+from mpcflow.predict.rules.rule import is_opaque, rule_of
 
 # An input of up to this many rows is small: a user's function on it may be run in full.
 SMALL = 1 << 20
@@ -32,7 +32,7 @@ class Ancestry:
     deliverable: bool = False
     statistic: bool = False  # made from control stages alone
     copied: bool = False  # made from broadcasts alone
-    functions: int = 0  # the longest chain of users' functions that leads to it
+    functions: int = 0  # the longest chain of undeclared functions that leads to it
 
 
 def ancestry_of(node: Node, *inputs: Ancestry) -> Ancestry:
@@ -48,7 +48,7 @@ def ancestry_of(node: Node, *inputs: Ancestry) -> Ancestry:
     rows = sum(reader.estimated_rows for reader in readers) if rows is None else rows
     before_data = all(each.before_data for each in inputs)
     scannable = all(each.scannable for each in inputs)
-    functions = max(each.functions for each in inputs) + is_function(node)
+    functions = max(each.functions for each in inputs) + is_opaque(node)
     if isinstance(node, Shuffle):
         quiet, copied = node.control and before_data, traits_of(node, 1).to_all
         return Ancestry(
@@ -56,7 +56,7 @@ def ancestry_of(node: Node, *inputs: Ancestry) -> Ancestry:
         )
     statistic = all(each.statistic for each in inputs)
     rule = rule_of(node)
-    cheap = rows <= SMALL if is_function(node) else not rule.join_keys
+    cheap = rows <= SMALL if is_function(node) and not rule.combines else not rule.join_keys
     # An operator's statistics are no reason to run a user's function on all of a large input.
     before_data = scannable if rule.gives_statistics else before_data
     scannable = scannable and (cheap or statistic)

@@ -43,6 +43,11 @@ def fixed_bytes(schema: pa.Schema) -> int:
     return sum(fixed_width(field.type) or 0 for field in schema)
 
 
+def row_width(schema: pa.Schema) -> float:
+    """The bytes of a row of which only the types are known."""
+    return fixed_bytes(schema) + USUAL_WIDTH * len(varying(schema))
+
+
 def may_change_type(schema: pa.Schema) -> bool:
     """Whether some column is all null so far, and may show a type in the run."""
     kinds = list(schema.types)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mpcflow.physical.behaviour import Behaviour, Opaque, never_grows
-from mpcflow.physical.nodes import Map, Node
+from mpcflow.physical.nodes import Map, Node, Shuffle
 from mpcflow.predict.estimators.matching import Side
 from mpcflow.predict.facts import Facts
-from mpcflow.predict.graph import is_function
+from mpcflow.predict.graph import has_opaque_router, is_function
 from mpcflow.predict.sketch.sketch import Sketch, Unknown
 from mpcflow.predict.sketch.target import Target, narrowed
 
@@ -114,6 +114,20 @@ def rule_of(node: Node) -> Rule[Any]:
     return next((_RULES[kind] for kind in type(behaviour).__mro__ if kind in _RULES), Rule)(
         behaviour
     )
+
+
+def is_opaque(node: Node) -> bool:
+    """Whether `node` runs a user's function of which only calls can tell what it gives."""
+    return is_function(node) and not rule_of(node).can_sketch
+
+
+def declaration_for(node: Node) -> str:
+    """A sentence, to follow another, on what the user could declare of `node`; else nothing."""
+    if isinstance(node, Map) and is_opaque(node):
+        return f'. Declaring rows= and keeps= for "{node.kernel.name}" would help'
+    if isinstance(node, Shuffle) and has_opaque_router(node):
+        return f". Setting places on {type(node.router).__name__} would help"
+    return ""
 
 
 @cache

@@ -17,11 +17,11 @@ from mpcflow.physical.nodes import Node, Shuffle, Source, upstream
 from mpcflow.predict.estimators.calls import on_sketches, on_statistics, on_true_inputs
 from mpcflow.predict.estimators.stages import inboxes
 from mpcflow.predict.facts import Facts
-from mpcflow.predict.graph import has_users_router, inputs_of, is_function
+from mpcflow.predict.graph import Unpredictable, has_users_router, inputs_of, is_function
 from mpcflow.predict.passes.reservoir import Draw, Drawn
 from mpcflow.predict.properties.columns import Needed, columns_read, in_order, united
 from mpcflow.predict.properties.lineage import has_own_lineage
-from mpcflow.predict.rules.rule import rule_of
+from mpcflow.predict.rules.rule import is_opaque, rule_of
 from mpcflow.predict.sketch.sketch import Sketch, Unknown, are_literal, of_drawn
 from mpcflow.predict.sketch.spread import Spread
 from mpcflow.predict.sketch.target import Target
@@ -63,7 +63,7 @@ class Sketcher:
         pending = [(node, set(columns)) for node, columns in wanted.items()]
         while pending:
             node, columns = pending.pop()
-            if is_function(node) and not self.methods.is_drawn(node):
+            if is_opaque(node) and not self.methods.is_drawn(node):
                 columns = set(schema_of(node).names)
             held = needed[node] if node in needed else self._columns_made(node)
             if node not in self.failed and (held is None or not columns <= held):
@@ -103,7 +103,7 @@ class Sketcher:
         sketch, scanned = self._statistics.kept.get(self._statistics.lineage(node), (None, False))
         if sketch is None or not has_own_lineage(node):
             return
-        called = is_function(node) and not self.methods.is_drawn(node)
+        called = is_opaque(node) and not self.methods.is_drawn(node)
         if scanned or called or not self.methods.scans or sketch.uncertainty.grade > Grade.ESTIMATE:
             self.made[node] = sketch.select(in_order(node, sketch.table.column_names))
 
@@ -133,6 +133,8 @@ class Sketcher:
         if isinstance(node, Source):
             samples, whole = self._statistics.samples, self.methods.is_read_whole(node)
             return samples.whole(target) if whole else samples.sketch(target)
+        if isinstance(node, Unpredictable):
+            raise Unknown(node.why)
         if not inputs_of(node):
             raise Unknown("it depends on the turns of a loop")
         inputs = self._inputs(self.methods.asks(node, set(target.wanted)))

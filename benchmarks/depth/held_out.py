@@ -1,0 +1,3 @@
+"""Algorithms that were written after the estimators were finished."""
+
+CASES = []

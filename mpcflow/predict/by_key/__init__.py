@@ -1,0 +1,1 @@
+"""Predicting a large flow from rehearsals on samples of its keys."""

@@ -1,0 +1,1 @@
+"""Rehearsal: a program run here, server by server, within a limit on work."""
