@@ -22,9 +22,9 @@ from mpcflow.base.plain_types import (
 )
 from mpcflow.compute import categories
 from mpcflow.compute.buffers import decoded, nulls_of
+from mpcflow.compute.digits import digits_of, rescaled
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.retyping import in_runs
-from mpcflow.expr.decimals import as_decimals, digits_of, fits
 from mpcflow.expr.parsing import read, require_read
 from mpcflow.expr.values import Values, aligned, any_true, on_arrays
 
@@ -141,15 +141,11 @@ def _with_entries_cast(target: pa.DictionaryType, array: pa.DictionaryArray) -> 
 def _cast_number(values: pa.Array, target: pa.DataType) -> pa.Array:
     source = values.type
     if is_exact(source) and types.is_decimal128(target):
-        gained = target.scale - as_decimal(source).scale
-        if not gained and types.is_decimal128(source) and source.precision <= target.precision:
+        wider = types.is_decimal128(source) and source.precision <= target.precision
+        if wider and source.scale == target.scale:
             return values.view(target)
-        if (
-            gained >= 0
-            and (short := digits_of(values))
-            and fits((short.bound or 1) * 10**gained, target)
-        ):
-            return as_decimals(short.values * 10**gained, target, values)
+        if (short := rescaled(values, target)) is not None:
+            return short
     if types.is_floating(target) and types.is_decimal(source):
         return _nearest_double(values).cast(target)
     if types.is_floating(target):
@@ -176,8 +172,8 @@ def _cast_number(values: pa.Array, target: pa.DataType) -> pa.Array:
 
 def _nearest_double(values: pa.Array) -> pa.Array:
     """Arrow's own cast of a decimal is often a bit off: 0.35 gives 0.35000000000000003."""
-    if short := digits_of(values):
-        return pa.array(short.values / 10.0**values.type.scale, mask=nulls_of(values))
+    if (digits := digits_of(values)) is not None:
+        return pa.array(digits / 10.0**values.type.scale, mask=nulls_of(values))
     unscaled = values.view(decimal_for(values.type.precision, 0, values.type))
     return pc.divide(unscaled.cast(pa.float64()), 10.0**values.type.scale)
 

@@ -9,9 +9,11 @@ import pyarrow as pa
 import pytest
 
 from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.jit.decorator import compiled_loops
 from mpcflow.expr.binding import bind
-from mpcflow.expr.builder import coalesce, col, concat_str, lit
+from mpcflow.expr.builder import Expr, coalesce, col, concat_str, lit
 from mpcflow.expr.evaluate import Evaluator
+from mpcflow.expr.nodes import Call
 
 ROWS, ZONE = 80, "Europe/Berlin"
 
@@ -267,11 +269,26 @@ def test_everyday_conditions_cannot_fail():
         assert not bind(eval(python, dict(NAMES))._node, TABLE.schema, "test").can_fail
 
 
-def test_decimals_at_the_edge_of_int64_stay_exact():
+@pytest.fixture(params=[False, True], ids=["plain", "compiled"])
+def either_loop(request):
+    with compiled_loops(request.param):
+        yield
+
+
+@pytest.mark.parametrize("pattern", ["a", "ab", "日", "a%b", "aa%a%1", "é%é", "\n%a", "aab1 ,é"])
+def test_pieces_of_text_are_found_in_order(pattern, oracle, either_loop):
+    like = Expr(Call("str.like", (col("s")._node, lit(f"%{pattern}%")._node)))
+    assert evaluate(like, TABLE[3:]).to_pylist() == oracle(f"s like '%{pattern}%'")[3:].to_pylist()
+
+
+def test_decimals_at_the_edge_of_int64_stay_exact(either_loop):
     values = [D(2**63 - 1), D(-(2**63)), D(2**31), D(3037000500), D(2**64), None, D(-1)]
     for value in values:
         table = pa.table({"a": pa.array([D(1), value, None], pa.decimal128(30, 0))[1:]})
         small = pa.scalar(D(3037000500), pa.decimal128(10, 0))
+        assert evaluate(lit(small) - col("a") + col("a"), table)[0].as_py() == (
+            value and small.as_py()
+        )
         found = [evaluate(e, table).to_pylist() for e in (col("a") * small, col("a") - small)]
         assert found == [
             [value and D(int(value) * 3037000500), None],

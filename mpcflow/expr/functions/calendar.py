@@ -65,6 +65,10 @@ def _part(function: Callable[[pa.Array], pa.Array], times: pa.Array) -> pa.Array
     return function(on_clock(times))
 
 
+def _date_part(function: Callable[[pa.Array], pa.Array], times: pa.Array) -> pa.Array:
+    return function(times if types.is_date(times.type) else on_clock(times))
+
+
 def fraction(per_second: int, times: pa.Array) -> pa.Array:
     """The part of a second, in ticks of which there are so many `per_second`."""
     clock = on_clock(times)
@@ -210,7 +214,10 @@ _DATE_PARTS = {
     "is_leap_year": pc.is_leap_year,
 }
 FUNCTIONS = {
-    **{f"dt.{name}": kernel(partial(_part, part), INSTANT) for name, part in _DATE_PARTS.items()},
+    **{
+        f"dt.{name}": kernel(partial(_date_part, part), INSTANT)
+        for name, part in _DATE_PARTS.items()
+    },
     **{
         f"dt.{name}": kernel(partial(_part, getattr(pc, name)), CLOCKED)
         for name in ("hour", "minute", "second")

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.coercion import decimal_for
 from mpcflow.base.plain_types import as_decimal
-from mpcflow.expr.decimals import as_decimals, digits_of, fits
+from mpcflow.compute.digits import combined
+from mpcflow.compute.jit.decorator import use_compiled
 from mpcflow.expr.functions.operands import Mismatch, Rule, arrow, meet
 from mpcflow.expr.values import Values, in_batches, relabelled
 
@@ -23,7 +23,6 @@ CHECKED = {
     "//": "divide_checked",
     "%": "remainder_checked",
 }
-_NUMPY = {"+": np.add, "-": np.subtract, "*": np.multiply}
 _FLOAT = pa.float64()
 
 
@@ -93,12 +92,8 @@ def _decimal(op: str, a: pa.DataType, b: pa.DataType, common: pa.DataType) -> Ru
 
 def _in_int64(op: str, result: pa.DataType, wide: Callable[..., Values], *sides: Values) -> Values:
     """A sum, difference or product of decimals: on their digits if that is safe, or else `wide`."""
-    left, right = map(digits_of, sides)
-    if left and right:
-        bound = left.bound * right.bound if op == "*" else left.bound + right.bound
-        if fits(bound, result):
-            return as_decimals(_NUMPY[op](left.values, right.values), result, *sides)
-    return wide(*sides)
+    found = combined(op, sides[0], sides[1], result) if use_compiled() else None
+    return wide(*sides) if found is None else found
 
 
 def _decimal_result(name: str, result: pa.DataType, *values: Values) -> Values:

@@ -7,15 +7,17 @@ found thrice in "aaa". Only its replacement of all matches is right, and the res
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.compute.buffers import stored_bytes
+from mpcflow.compute.jit.decorator import use_compiled
+from mpcflow.compute.substrings import LONGEST_PIECE, hold_in_order
 from mpcflow.expr.functions.kernels import INTEGER, PATTERN, TEXT, kernel
 from mpcflow.expr.functions.lists import Items
 
@@ -50,8 +52,17 @@ def _capturing(pattern: str, groups: Collection[int]) -> str:
 
 
 def _contains(text: pa.Array, pattern: str, *, literal: bool = False) -> pa.Array:
-    # RE2 finds plain text several times as fast as Arrow's own search does.
-    return pc.match_substring_regex(text, _escaped(pattern) if literal else pattern)
+    if literal or _escaped(pattern) == pattern:
+        return _holds(text, [pattern])
+    return pc.match_substring_regex(text, pattern)
+
+
+def _holds(text: pa.Array, pieces: Sequence[str]) -> pa.Array:
+    """Whether the text has `pieces` in this order. RE2 is faster than Arrow's own search."""
+    encoded = [piece.encode() for piece in pieces if piece]
+    if use_compiled() and len(text) > 1 and 0 < max(map(len, encoded), default=0) <= LONGEST_PIECE:
+        return hold_in_order(text, encoded)
+    return pc.match_substring_regex(text, "(?s)" + ".*".join(map(_escaped, pieces)))
 
 
 def _like(text: pa.Array, pattern: str, *, escape: str = "", ignore_case: bool = False) -> pa.Array:
@@ -63,15 +74,18 @@ def _like(text: pa.Array, pattern: str, *, escape: str = "", ignore_case: bool =
     tokens = re.findall(f"{re.escape(escape)}.|." if escape else ".", pattern, re.S)
     if escape in tokens:
         raise pa.ArrowInvalid("a pattern of LIKE must not end with its escape")
-    parts = [{"%": ".*", "_": "."}.get(token) or _escaped(token[-1]) for token in tokens]
-    if parts[-1:] == [".*"] and not {".*", "."} & set(parts[:-1]):
-        return pc.starts_with(text, "".join(token[-1] for token in tokens[:-1]))
-    if parts[:1] == [".*"] and not {".*", "."} & set(parts[1:]):
-        return pc.ends_with(text, "".join(token[-1] for token in tokens[1:]))
-    # Without anchors, RE2 skips ahead to the first letters.
-    parts = parts[1:] if parts[:1] == [".*"] else ["^", *parts]
-    parts = parts[:-1] if parts[-1:] == [".*"] else [*parts, "$"]
-    return pc.match_substring_regex(text, "(?s)" + "".join(parts))
+    runs = [(wild, list(run)) for wild, run in groupby(tokens, "%".__eq__)]
+    parts = ["".join(token[-1] for token in run) for _, run in runs]
+    shape = "".join("%" if wild else "a" for wild, _ in runs)
+    if "_" not in tokens:
+        if shape == "a%":
+            return pc.starts_with(text, parts[0])
+        if shape == "%a":
+            return pc.ends_with(text, parts[1])
+        if shape[:1] == shape[-1:] == "%":
+            return _holds(text, parts[1::2])
+    codes = ({"%": ".*", "_": "."}.get(token) or _escaped(token[-1]) for token in tokens)
+    return pc.match_substring_regex(text, f"(?s)^{''.join(codes)}$")
 
 
 def _find(text: pa.Array, pattern: str, *, literal: bool = False) -> pa.Array:
