@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,15 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.hashing import hash_rows
 from mpcflow.compute.retyping import retype
 from mpcflow.compute.sizes import table_bytes
-from mpcflow.compute.tables import BATCH_ROWS, fresh_name, project, take, true_rows
+from mpcflow.compute.tables import BATCH_ROWS, project, take, true_rows
 from mpcflow.expr.casts import cast
 from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Column
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
 from mpcflow.logical.verbs.relation import Relation, lowers
-from mpcflow.operators.prefix import RowIndex
 from mpcflow.operators.summaries import row_counts
-from mpcflow.physical.behaviour import Behaviour, Concatenates, Expands, Filters, RowWise
+from mpcflow.physical.behaviour import Behaviour, Concatenates, Expands, Filters, RowWise, Thins
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.properties import Properties
 from mpcflow.physical.server import Server
@@ -54,11 +53,8 @@ def _explode(node: nodes.Explode, context: Context, flow: Relation) -> Relation:
 @lowers(nodes.Sample)
 def _sample(node: nodes.Sample, context: Context, flow: Relation) -> Algorithm:
     """Number the rows, and hash the numbers. One control round, L = p."""
-    index = fresh_name("index", flow.schema)
-    counts = row_counts(flow, "sample.counts")
-    numbered = flow.map_partitions(RowIndex(index), counts)
-    drawn = numbered.map_partitions(Filter(_Draw(index, node.fraction, node.seed), name="sample"))
-    return Algorithm("scan", drawn.drop(index), Bound("p", lambda p, inputs, output: p))
+    drawn = flow.map_partitions(Sample(node.fraction, node.seed), row_counts(flow, "sample.counts"))
+    return Algorithm("scan", drawn, Bound("p", lambda p, inputs, output: p))
 
 
 @lowers(nodes.Union)
@@ -111,31 +107,12 @@ class Columns(Kernel):
         return replace(kept, hashed=kept.hashed | renamed.hashed)
 
 
-@dataclass(frozen=True)
-class _Draw:
-    """A condition that holds for about a `fraction` of the numbers in column `index`."""
-
-    index: str
-    fraction: float
-    seed: int
-
-    @property
-    def columns(self) -> frozenset[str]:
-        return frozenset([self.index])
-
-    def __call__(self, table: pa.Table) -> pa.Array:
-        # Not the plan's hash of that seed, or a later shuffle by row number would be skewed.
-        salted = pa.table({"": table[self.index], "salt": pa.repeat(-1, table.num_rows)})
-        return pa.array(hash_rows(salted, self.seed) >> 11 < self.fraction * 2**53)
-
-
 class Filter(Kernel):
     """Keeps the rows for which a condition is true. Columns in `spent` serve only that."""
 
-    def __init__(
-        self, condition: Evaluator | _Draw, spent: Collection[str] = (), name: str = "filter"
-    ) -> None:
-        self.name = name
+    name = "filter"
+
+    def __init__(self, condition: Evaluator, spent: Collection[str] = ()) -> None:
         self._condition = condition
         self._spent = spent
 
@@ -155,7 +132,7 @@ class Filter(Kernel):
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         read = self._condition.columns
-        return Filter(self._condition, read - set(wanted), self.name), [{*wanted, *read}]
+        return Filter(self._condition, read - set(wanted)), [{*wanted, *read}]
 
     def properties(self, *inputs: Properties) -> Properties:
         return Properties() if self._spent else inputs[0]
@@ -196,6 +173,38 @@ class Explode(Kernel):
 
     def properties(self, *inputs: Properties) -> Properties:
         return replace(inputs[0].carried({n: n for n in self._others}), unique=frozenset())
+
+
+class Sample(Kernel):
+    """Keeps the rows whose number hashes low, given every server's count of rows."""
+
+    name = "sample"
+
+    def __init__(self, fraction: float, seed: int) -> None:
+        self._fraction = fraction
+        self._seed = seed
+
+    @property
+    def behaviour(self) -> Behaviour:
+        return Thins(self._fraction)
+
+    def schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return inputs[0]
+
+    def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
+        start = parts[1].table()["rows"].to_numpy()[: server.index].sum()
+        for table in parts[0]:
+            # Negative, or a later hash of row numbers with this seed would be skewed.
+            numbers = pa.table({"": ~np.arange(start, start + table.num_rows)})
+            draws = hash_rows(numbers, self._seed) >> 11
+            yield take(table, np.flatnonzero(draws < self._fraction * 2**53))
+            start += table.num_rows
+
+    def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
+        return self, [wanted, inputs[1].names]
+
+    def properties(self, *inputs: Properties) -> Properties:
+        return inputs[0]
 
 
 class Union(Kernel):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, groupby, pairwise
 from typing import Any
 
@@ -56,7 +56,7 @@ def joined(run: Sequence[Any]) -> Any:
     return sys.modules[_package(first)].concat(run)
 
 
-def _shape(value: Any) -> Hashable:
+def _shape(value: Any) -> object:
     """Equal for values that are alike. What is not known here is like nothing else."""
     kind = type(value)
     if kind is pa.Table:

@@ -115,3 +115,13 @@ def test_sets_of_one_heavy_row_stay_balanced(cluster):
 def test_mistakes_are_refused(mistake, message):
     with pytest.raises(mf.MpcflowError, match=message):
         mistake(mf.range(3))
+
+
+@pytest.mark.parametrize("predict", ["scan", "sample"])
+def test_the_size_of_a_sample_is_predicted_closely(predict):
+    ids = mf.range(200_000).select(k=col("id") % 500, v="id")
+    for flow in (ids.shuffle("v"), ids.join(mf.range(500), left_on="k", right_on="id")):
+        run = run_checked(flow.sample(0.1).shuffle(mf.RoundRobin()), 4, predict=predict)
+        stage = stages(run.report)[-1]
+        assert sum(stage["predicted"]["rows"]) == pytest.approx(20_000, rel=0.1)
+        assert sum(stage["measured"]["rows"]) == pytest.approx(20_000, rel=0.03)
