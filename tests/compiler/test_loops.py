@@ -20,9 +20,9 @@ def ids(run):
     return sorted(run.to_arrow()["id"].to_pylist())
 
 
-def test_the_plan_shows_one_turn_and_the_report_all(cluster):
+def test_the_plan_and_the_report_show_every_turn(cluster):
     flow = mf.range(4).iterate(add_one, max_turns=3)
-    assert len(stages(flow.plan(2))) == 1
+    assert len(stages(flow.plan(2))) == 3
     run = run_in_both_models(flow, 2, client=cluster)
     assert ids(run) == [3, 4, 5, 6]
     assert [each["turn"] for each in run.report.to_dict()["rounds"]] == [1, 2, 3]
