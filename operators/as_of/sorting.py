@@ -50,8 +50,8 @@ def sorted_join(
     # Rows with one time stay in the order of the input.
     earlier = [] if search.direction == "forward" else [passed_on(last=True)]
     later = [] if search.direction == "backward" else [passed_on(last=False)]
-    first, *rest = *earlier, right, *later
-    return left.map_partitions(LocalAsOf(terms, search), first.union(*rest))
+    held = [*earlier, right, *later]
+    return left.map_partitions(LocalAsOf(terms, search), held[0].union(*held[1:]))
 
 
 class _SortKey(Kernel):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mpcflow.base.errors import MpcflowError
 from mpcflow.logical import nodes
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.logical.lowering import Algorithm, Alternatives, Context, Size, node_of
@@ -16,6 +17,11 @@ from mpcflow.operators.join.conditional.condition import take_apart
 from mpcflow.operators.join.equal_keys import EqualKeys
 from mpcflow.operators.join.grids import best_grid
 from mpcflow.physical.nodes import Node, Shuffle, rewrite
+
+_NEEDS = {
+    "ranges": "a condition with <, <=, > or >= between the sides, and no validate",
+    "grid": "a join with no equal keys",
+}
 
 
 @lowers(nodes.Join)
@@ -40,20 +46,12 @@ def _join_of(node: nodes.Join, left: Relation, right: Relation) -> EqualKeys:
 
 
 def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> Alternatives:
-    """The last is the one for any input. It stands in for a strategy that needs keys."""
-    terms, reason = join.terms, "it is balanced whatever the keys"
-    offers = [join.hashed()] if terms.on[LEFT] else []
     if isinstance(join, Conditional) and join.one_row_decides and asked == "auto":
         return Alternatives([join.extreme()], "extreme", "one right row decides every match")
-    has_ranges = isinstance(join, Conditional) and join.has_ranges
-    if terms.on[LEFT] and (asked == "skew" or not has_ranges):
-        offers.append(join.skew(p, sizes))
-    if isinstance(join, Conditional) and has_ranges:
-        offers.append(join.ranges())
-    elif not terms.on[LEFT]:
-        offers.append(join.grid(best_grid(sizes[LEFT].rows, sizes[RIGHT].rows, p)))
+    terms, offers = join.terms, _for_large_sides(join, asked, sizes, p)
+    default, reason = offers[-1].strategy, "it is balanced whatever the keys"
+    if default == "grid":
         reason = "every pair of rows must meet"
-    default = offers[-1].strategy
 
     small = _side_to_broadcast(terms, sizes)
     rows, most, other = sizes[small].rows, sizes[small].most, sizes[1 - small].rows
@@ -63,10 +61,22 @@ def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> Alter
         offers.insert(0, join.broadcast(small))
     if asked != "auto":
         is_offered = any(each.strategy == asked for each in offers)
+        if not is_offered and asked in _NEEDS:
+            raise MpcflowError(f'join: strategy="{asked}" needs {_NEEDS[asked]}. Leave it out.')
         return Alternatives(offers, asked if is_offered else default, forced=True)
     if surely_small:
         default, reason = "broadcast", f"the {SIDES[small]} side has at most {most:,} rows"
     return Alternatives(offers, default, reason, first_even=True)
+
+
+def _for_large_sides(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> list[Algorithm]:
+    """The last is the one for any input. With no keys, it stands in for hash and skew."""
+    ranges = [join.ranges()] if isinstance(join, Conditional) and join.has_ranges else []
+    if join.terms.on[LEFT]:
+        skew = [join.skew(p, sizes)] if asked == "skew" or not ranges else []
+        return [join.hashed(), *skew, *ranges]
+    shape = best_grid(sizes[LEFT].rows, sizes[RIGHT].rows, p)
+    return [join.grid(shape), *ranges] if asked == "grid" or not ranges else ranges
 
 
 def _side_to_broadcast(terms: Terms, sizes: Sequence[Size]) -> int:

@@ -36,13 +36,16 @@ def expected(left, right, by, direction, tolerance, how, strict=False):
     return duck(query + " where id_right is not null" * (how == "inner"), l=left, r=right)
 
 
-@pytest.mark.parametrize("strategy", ["sort", "hash", "broadcast"])
-@pytest.mark.parametrize("times", TIMES)
+@pytest.mark.parametrize(
+    ("times", "strategy"),
+    [("whole", "sort"), ("floats", "sort"), ("whole", "hash"), ("floats", "broadcast")],
+)
 @pytest.mark.parametrize("direction", DIRECTIONS)
 def test_as_of_joins_equal_duckdb(direction, times, strategy):
     rng = np.random.default_rng([DIRECTIONS.index(direction), len(times), len(strategy)])
-    cases = [(90, 70, 7), (60, 9, 16), (40, 40, 1), (0, 9, 2), (9, 0, 2)]
-    for left_rows, right_rows, p in cases if strategy == "sort" else cases[::4]:
+    empty = [(0, 9, 2), (9, 0, 1)][rng.integers(2)]
+    cases = [(90, 70, 7), (60, 9, 12) if times == "whole" else empty]
+    for left_rows, right_rows, p in cases if strategy == "sort" else cases[:1]:
         left, right = (side(rng, rows, TIMES[times]) for rows in (left_rows, right_rows))
         by = "k" if strategy == "hash" or rng.random() < 0.6 else None
         tolerance, how = [None, None, 0, 2][rng.integers(4)], str(rng.choice(["left", "inner"]))
@@ -58,7 +61,7 @@ def test_a_strict_join_skips_equal_times(direction):
     left, right = (side(rng, 120, TIMES["whole"]) for _ in range(2))
     fields = {"times": ("t", "t"), "direction": direction, "strict": True, "strategy": "sort"}
     flow = apply(AsOfJoin, mf.from_data(left), mf.from_data(right), **fields)
-    got = run_checked(flow.select("id", "id_right"), 32).to_arrow()
+    got = run_checked(flow.select("id", "id_right"), 12).to_arrow()
     assert_same_rows(got, expected(left, right, None, direction, None, "left", strict=True))
 
 

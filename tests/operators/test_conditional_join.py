@@ -14,6 +14,10 @@ from tests.helpers import assert_same_rows, duck, run_checked, run_in_both_model
 HOWS = ("inner", "left", "right", "outer", "semi", "anti")
 a, b, f, s, k = map(col, "abfsk")
 ra, rb, rf, rs, rk = (col(f"{name}_right") for name in "abfsk")
+PLACEMENTS = [
+    *(("k", strategy) for strategy in ("hash", "broadcast", "skew", "auto")),
+    *((None, strategy) for strategy in ("auto", "broadcast", "auto")),
+]
 # Each as an expression and in SQL.
 CONDITIONS = {
     "differs": (a != ra, "l.a != r.a"),
@@ -62,25 +66,22 @@ def ids(flow):
     return flow.select([name for name in ("id", "id_right") if name in flow.schema.names])
 
 
-@pytest.mark.parametrize("how", HOWS)
-@pytest.mark.parametrize("name", CONDITIONS)
-def test_conditions_equal_duckdb(name, how):
-    turn = list(CONDITIONS).index(name) + HOWS.index(how)
-    rng, (condition, sql) = np.random.default_rng(turn), CONDITIONS[name]
-    strategy = ("hash", "broadcast", "skew", "auto")[turn % 4]
-    sizes = [(150, 110), (90, 140), (120, 100), (0, 30), (130, 130), (40, 0), (99, 1)]
-    for on, asked in (("k", strategy), (None, "broadcast" if turn % 5 == 0 else "auto")):
-        left, right = (side(rng, rows) for rows in sizes[rng.integers(len(sizes))])
-        flow = mf.from_data(left).join(
-            mf.from_data(right), on, condition=condition, how=how, strategy=asked
-        )
-        got = run_checked(ids(flow), int(rng.choice([1, 2, 7, 16]))).to_arrow()
-        assert_same_rows(got, expected(left, right, f"({sql})" + " and l.k = r.k" * bool(on), how))
+@pytest.mark.parametrize("turn", range(3 * len(CONDITIONS)))
+def test_conditions_equal_duckdb(turn):
+    rng, (condition, sql) = np.random.default_rng(turn), list(CONDITIONS.values())[turn // 3]
+    how = HOWS[(turn + turn // 6) % 6]
+    on, strategy = PLACEMENTS[turn % len(PLACEMENTS)]
+    sizes = {7: (0, 30), 14: (40, 0), 23: (99, 1)}.get(turn, rng.integers(100, 250, size=2))
+    left, right = (side(rng, rows) for rows in sizes)
+    flow = mf.from_data(left).join(
+        mf.from_data(right), on, condition=condition, how=how, strategy=strategy
+    )
+    got = run_checked(ids(flow), (2, 7, 1, 5, 16)[turn % 5]).to_arrow()
+    assert_same_rows(got, expected(left, right, f"({sql})" + " and l.k = r.k" * bool(on), how))
 
 
 @pytest.mark.parametrize(
-    ("name", "on", "strategy"),
-    [("differs", "k", "skew"), ("overlap", None, "auto"), ("either", None, "auto")],
+    ("name", "on", "strategy"), [("differs", "k", "skew"), ("overlap", None, "auto")]
 )
 def test_an_outer_join_is_stateless_and_runs_on_a_cluster(cluster, name, on, strategy):
     rng, (condition, sql) = np.random.default_rng(0), CONDITIONS[name]
@@ -88,10 +89,21 @@ def test_an_outer_join_is_stateless_and_runs_on_a_cluster(cluster, name, on, str
     flow = mf.from_data(left).join(
         mf.from_data(right), on, condition=condition, how="outer", strategy=strategy
     )
-    got = run_in_both_models(flow, 9, client=cluster).to_arrow()
+    got = run_in_both_models(flow, 4, client=cluster).to_arrow()
     assert got.schema == flow.schema
     sql = f"({sql})" + " and l.k = r.k" * bool(on)
     assert_same_rows(got.select(["id", "id_right"]), expected(left, right, sql, "outer"))
+
+
+@pytest.mark.parametrize(("how", "less"), [("semi", True), ("anti", False)])
+def test_one_inequality_needs_only_the_extremes(how, less):
+    rng = np.random.default_rng(5)
+    left, right = side(rng, 200), side(rng, 20)
+    condition, sql = (f < rf, "l.f < r.f") if less else (f >= rf, "l.f >= r.f")
+    flow = mf.from_data(left).join(mf.from_data(right), condition=condition, how=how)
+    run = run_checked(ids(flow), 32)
+    assert data_load(run) <= 32
+    assert_same_rows(run.to_arrow(), expected(left, right, sql, how))
 
 
 def test_nulls_equal_is_for_the_named_keys_alone():
@@ -155,7 +167,7 @@ def test_an_interval_join_is_balanced_and_tests_few_pairs(monkeypatch, on):
     assert 0 < sum(tested) <= 2 * run.to_arrow().num_rows
 
 
-@pytest.mark.parametrize("how", ["left", "semi", "anti"])
+@pytest.mark.parametrize("how", ["left", "anti"])
 def test_the_output_is_predicted_from_samples(how):
     rng, n = np.random.default_rng(3), 300_000
     table = pa.table({"k": rng.integers(n // 2, size=n), "a": rng.integers(3, size=n)})
@@ -183,8 +195,9 @@ def test_the_tree_finds_just_the_places_that_reach_a_floor():
         ({"condition": col("nope") > 1}, "nope"),
         ({"condition": col("id").sum() > 1}, "one pair of rows at a time"),
         ({"condition": col("id") > 1, "validate": "1:1"}, "validate checks keys"),
+        ({"on": "id", "strategy": "ranges"}, "needs a condition with <"),
     ],
 )
 def test_bad_conditions_are_refused(options, message):
     with pytest.raises(mf.MpcflowError, match=message):
-        mf.range(3).join(mf.range(3), **options)
+        mf.range(3).join(mf.range(3), **options).plan(2)

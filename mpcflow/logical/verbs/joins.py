@@ -22,6 +22,8 @@ from mpcflow.logical.nodes.joins import AsOfJoin
 from mpcflow.logical.verbs.building import Columns, apply
 from mpcflow.logical.verbs.primitives import Primitives
 
+_STRATEGIES = ("auto", "hash", "broadcast", "skew", "ranges", "grid")
+
 
 class Joins(Primitives):
     """The primitives, and the joins."""
@@ -44,11 +46,11 @@ class Joins(Primitives):
         """Join with `other`, as SQL does.
 
         `how` is inner, left, right, outer, semi, anti or cross; `strategy` is auto, hash,
-        broadcast or skew. `validate` ("1:1", "1:m", "m:1") refuses repeated keys on a "1" side.
-        Rows match only if `condition` is true, which reads the columns that an inner join would
-        give. With a condition, keys are optional. `name` names the join's stages.
+        broadcast, skew, ranges or grid. Rows match only if `condition` is true, which reads the
+        columns that an inner join would give; with it, keys are optional. `validate` ("1:1",
+        "1:m", "m:1") refuses repeated keys on a "1" side. `name` names the join's stages.
         """
-        require_choice(strategy, ("auto", "hash", "broadcast", "skew"), "join: strategy")
+        require_choice(strategy, _STRATEGIES, "join: strategy")
         keys = flattened(on, *more) if more else on
         term = None if condition is None else _condition(condition)
         request = Request.of(

@@ -48,6 +48,7 @@ def joined(
     behaviour: Pairs,
     left: Side,
     right: Side,
+    *,
     refine: Refine = lambda side, found: found,
 ) -> Sketch:
     """Rows of one side, weighted by their partners; or, for columns of both, some of the pairs."""

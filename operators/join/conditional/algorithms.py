@@ -9,11 +9,10 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from mpcflow.compute.ordering.order import Order
-from mpcflow.logical import nodes
+from mpcflow.compute.ordering.order import Order, least_rows
+from mpcflow.compute.tables import project, take
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.logical.lowering import Algorithm, Bound, Size
-from mpcflow.logical.verbs.building import apply
 from mpcflow.operators.join.bounds import CROSS_BOUND, HASH_BOUND, SIDES, STAGES, broadcast_bound
 from mpcflow.operators.join.conditional.condition import Condition
 from mpcflow.operators.join.conditional.copies import Copies, Meeting
@@ -23,9 +22,18 @@ from mpcflow.operators.join.index import JoinIndex
 from mpcflow.operators.join.routers import CrossGrid, SkewGrids
 from mpcflow.operators.join.samples import skew_layout
 from mpcflow.operators.join.skew import OUTPUT_OPTIMAL
+from mpcflow.physical.behaviour import AtMost
+from mpcflow.physical.kernel import Local
 from mpcflow.physical.routers import Broadcast
+from mpcflow.physical.server import Server
 
 _EXTREME_BOUND = Bound("p", lambda p, inputs, output: p)
+# Pairs must meet that are not in the result, and at worst those are all.
+_TESTED_BOUND = Bound(
+    "IN/p + 2√(R·S/p)",
+    lambda *sizes: HASH_BOUND.load(*sizes) + CROSS_BOUND.load(*sizes),
+    worst_case=True,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Conditional(EqualKeys):
             flow = copies.numbered(side, flow, (is_heavy, pairs.on[side], layout))
             sides[side] = flow.shuffle(SkewGrids(pairs, side), layout, name=STAGES[side])
         joined = copies.join(Meeting(sides[LEFT], sides[RIGHT], self.condition))
-        return Algorithm("skew", joined, OUTPUT_OPTIMAL)
+        return Algorithm("skew", joined, _TESTED_BOUND)
 
     @property
     def has_ranges(self) -> bool:
@@ -91,7 +99,8 @@ class Conditional(EqualKeys):
                     flow = copies.numbered(side, flow, (router.is_copied, router.columns, strips))
                 placed.append(flow.shuffle(router, strips, name=STAGES[side] + suffix))
             meetings.append(Meeting(placed[LEFT], placed[RIGHT], axis.condition))
-        return Algorithm("ranges", copies.join(*meetings), OUTPUT_OPTIMAL)
+        bound = _TESTED_BOUND if self.terms.filters or self.condition.residual else OUTPUT_OPTIMAL
+        return Algorithm("ranges", copies.join(*meetings), bound)
 
     @property
     def one_row_decides(self) -> bool:
@@ -101,14 +110,22 @@ class Conditional(EqualKeys):
         return self.terms.filters and alone and len(condition.inequalities) == 1
 
     def extreme(self) -> Algorithm:
-        """Broadcast the right side's greatest value, or its least. L = p; no left row moves."""
+        """Broadcast each server's greatest right value, or its least. L = p; no left row moves."""
         ((name, (inequality,)),) = self.condition.bounds(RIGHT).items()
         order = Order.by(self.condition.columns[RIGHT][name], descending=inequality.greater == name)
-        best = apply(nodes.TopK, self.right, order=order, rows=1)
+        schema = project(self.right.schema, order.columns)
+        first = partial(_first_row, order)
+        kernel = Local("extreme", first, schema, behaviour=AtMost(1), needs=[order.columns])
+        best = self.right.map_partitions(kernel)
         return Algorithm("extreme", replace(self, right=best).broadcast(RIGHT).flow, _EXTREME_BOUND)
 
     def _copies(self) -> Copies:
         return Copies(self.terms, self.left, self.right)
+
+
+def _first_row(order: Order, server: Server, part: pa.Table) -> pa.Table:
+    keys = part.select(order.columns)
+    return take(keys, least_rows(keys, order, np.zeros(keys.num_rows, np.int32), 1)[:1])
 
 
 def _is_heavy(
