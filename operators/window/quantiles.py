@@ -18,11 +18,12 @@ from mpcflow.logical.verbs.relation import Relation
 from mpcflow.operators.aggregate.kernels import SideBySide
 from mpcflow.operators.borders import Run, borders, outer_runs
 from mpcflow.operators.combining import ByGroup, HashGroups
-from mpcflow.operators.sort import sample_sort
+from mpcflow.operators.sort import into_ranges
 from mpcflow.operators.window.holistic import joined
 from mpcflow.operators.window.interpolation import Quantile
 from mpcflow.operators.window.ranges import integer_sums
 from mpcflow.operators.window.runs import lies_in_runs
+from mpcflow.operators.window.sorting import SortValues
 from mpcflow.operators.window.states import is_true, picked
 from mpcflow.physical.behaviour import Behaviour, RowWise
 from mpcflow.physical.kernel import Kernel, Local, Needs, Part
@@ -70,7 +71,9 @@ def _of_column(
     if measures[0].distinct:
         rows = rows.select(order.columns).distinct()
     if rows is not flow or not lies_in_runs(context.properties(flow), keys, Order.by(column)):
-        rows = sample_sort(rows, order, f"{stage}.sort", context.p, context.size(flow))
+        rows = rows.select(order.columns)
+        rows = into_ranges(rows, order, f"{stage}.sort", context.p, context.size(flow))
+        rows = rows.map_partitions(SortValues(keys, column))
     selection = _Selection(keys, column, wanted)
     ends = borders(rows, keys, Order.by(*keys), f"{stage}.borders", counted=column)
     picks = rows.map_partitions(Offer(selection), ends)
@@ -191,7 +194,9 @@ class Select(ByGroup):
     ) -> pa.Table:
         """Any `picks` are those of the last group."""
         values, keys = table[self._selection.column], take(table.select(self.keys), lo)
-        counts = integer_sums(values.is_valid().to_numpy(), lo, hi)
+        counts = (
+            integer_sums(values.is_valid().to_numpy(), lo, hi) if values.null_count else hi - lo
+        )
         found = counts > 0
         if picks is not None:
             counts[-1], found[-1] = picks["count"][0].as_py(), False

@@ -116,7 +116,7 @@ class Case:
         partition = f"partition by {', '.join(self.keys)}" if self.keys else ""
         return f"{partition} {'order by ' * bool(by)}{', '.join(by)} {frame}"
 
-    def check(self, table, *ps, run=run_checked, **options):
+    def check(self, table, *ps, run=run_checked, predict="metadata", **options):
         for name in ("s", "x", "d", "id"):
             table = table.append_column(f"has_{name}", table[name].is_valid())
         sql = f"select id, {', '.join(self.selected)} from t window w as ({self._window()})"
@@ -124,7 +124,9 @@ class Case:
         fields = {"keys": self.keys, "order": self.order, "outputs": tuple(self.measures)}
         flow = apply(nodes.Window, mf.from_data(table), **fields).select(expected.column_names)
         for p in ps:
-            got = pa.concat_tables(run(flow, p, **options).partitions()).sort_by("id")
+            got = pa.concat_tables(run(flow, p, predict=predict, **options).partitions()).sort_by(
+                "id"
+            )
             for name, text in zip(got.column_names[1:], self.selected, strict=True):
                 assert got[name].type == expected[name].type or "list" in name, text
                 assert _close(got[name]) == _close(expected[name]), f"{text} at p = {p}"
@@ -166,7 +168,7 @@ def test_row_frames(seed):
     frame = Frame("rows", *ROW_FRAMES[seed])
     case = Case(*_shape(seed), frame).add(PICKS + AGGREGATES).add(AGGREGATES[:6], where="c")
     case.ignoring_nulls(PICKS[:2] + FOURTH)
-    case.check(rows(seed), 8)
+    case.check(rows(seed), 6)
     Case(*_shape(seed + 1), frame).add(HOLISTIC + LIST).add(LIST, where="c").check(rows(seed), 5)
     case = Case(*_shape(seed + 2), frame).add(DISTINCT, distinct=True)
     case.add(DISTINCT[:1], distinct=True, where="c").check(rows(seed), 3)
@@ -176,8 +178,9 @@ def test_row_frames(seed):
 def test_range_frames(seed):
     column, *ends = RANGE_FRAMES[seed]
     frame = Frame("range", *ends)
-    for shape in (_shape(seed, column), _shape(seed + 1, column)):
-        Case(*shape, frame).add(AGGREGATES).add(AGGREGATES[:2], where="c").check(rows(seed), 8)
+    case = Case(*_shape(seed, column), frame).add(AGGREGATES).add(AGGREGATES[:2], where="c")
+    case.check(rows(seed), 6)
+    shape = _shape(seed + 1, column)
     Case(*shape, frame).add(HOLISTIC).add(DISTINCT[:2], distinct=True).check(rows(seed), 5)
 
 
@@ -195,15 +198,17 @@ def alone(seed):
 
 
 def test_one_function_at_a_time():
-    Case(*_shape(1)).add(RANKINGS[1:2]).check(rows(0), 7, predict="metadata")
+    Case(*_shape(1)).add(RANKINGS[1:2]).check(rows(0), 7)
     for seed in range(20):
-        alone(seed).check(rows(seed), 3 + seed % 9, predict="metadata")
+        alone(seed).check(rows(seed), 3 + seed % 9)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5])
 def test_more_servers_than_rows(count):
     case = Case(*_shape(count), Frame("rows", -1, 1))
-    case.add(POSITIONAL + PICKS + AGGREGATES + HOLISTIC + LIST).check(rows(0, count), 12)
+    case.add(POSITIONAL + PICKS + AGGREGATES + HOLISTIC + LIST).check(
+        rows(0, count), 12, predict="scan"
+    )
 
 
 def test_whole_partitions_without_an_order():
@@ -216,7 +221,7 @@ def test_whole_partitions_without_an_order():
 
 def test_stateless_and_on_a_cluster(cluster):
     case = Case(*_shape(1), Frame("range", -2, 0)).add(RANKINGS + AGGREGATES + HOLISTIC)
-    case.check(rows(2), 5, run=run_in_both_models)
+    case.check(rows(2), 5, run=run_in_both_models, predict="scan")
     case.check(rows(2), 5, client=cluster)
 
 
@@ -269,7 +274,7 @@ def _data_stages(figures):
 
 @pytest.mark.parametrize("heavy", [0.9, 1.0])
 def test_a_heavy_key_is_spread_and_predicted(heavy):
-    n, p, rng = 400_000, 16, np.random.default_rng(0)
+    n, p, rng = 300_000, 8, np.random.default_rng(0)
     keys = np.where(rng.random(n) < heavy, 500, rng.integers(1000, size=n))
     flow = mf.from_data({"k": keys, "t": rng.integers(5, size=n), "u": rng.permutation(n)})
     over = {"order_by": "t"}

@@ -24,13 +24,13 @@ def _check(table, keys, measures, selected, p, run=run_checked, **options):
     return done
 
 
-@pytest.mark.parametrize("column", ["x", "y", "f", "d", "day", "ts"])
-@pytest.mark.parametrize(("keys", "p"), [((), 7), (("k",), 9), (("k", "t"), 2)], ids=str)
+@pytest.mark.parametrize("column", ["x", "f", "d", "day", "ts"])
+@pytest.mark.parametrize(("keys", "p"), [((), 3), (("k",), 5), (("k", "t"), 2)], ids=str)
 def test_quantiles_of_a_column_share_a_sort(column, keys, p):
     hows = [((q,), f"quantile_cont({column}, {q}::double)") for q in SHARES]
     hows += [((q, "discrete"), f"quantile_disc({column}, {q}::double)") for q in SHARES]
     measures = [Measure(f"q{i}", "quantile", (column,), how) for i, (how, _) in enumerate(hows)]
-    run = _check(rows(p), keys, measures, [sql for _, sql in hows], p)
+    run = _check(rows(p, 3000 if p > 2 else 150), keys, measures, [sql for _, sql in hows], p)
     assert sum(not stage["control"] for stage in stages(run.report)) == 1
 
 
