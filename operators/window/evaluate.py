@@ -14,10 +14,9 @@ from mpcflow.compute.permuting import inverse
 from mpcflow.compute.tables import fresh_name, take
 from mpcflow.operators.window.frames import END, START, Edge, Fixed, Range, Rows, Span, places
 from mpcflow.operators.window.functions import ROWS
-from mpcflow.operators.window.holistic import joined
 from mpcflow.operators.window.pieces import BEFORE, SIZE, Layout, columns_read, value_names
 from mpcflow.operators.window.ranges import prefix_sums
-from mpcflow.operators.window.states import Columns, PeerGroups, State
+from mpcflow.operators.window.states import Columns, PeerGroups, State, joined
 from mpcflow.physical.behaviour import Behaviour
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.neighbours import AddsFromRuns

@@ -60,9 +60,9 @@ class Span(NamedTuple):
 PARTITION = Span(START, END)
 
 
-def rows_edge(offset: int) -> Rows:
-    """`Rows`, with an offset that NumPy can add."""
-    return Rows(max(-_FAR, min(_FAR, offset)))
+def within_reach(rows: int) -> int:
+    """A number of rows with the same effect, that NumPy can add."""
+    return max(-_FAR, min(_FAR, rows))
 
 
 def span_of(frame: Frame | None, order: Order, schema: pa.Schema) -> Span:
@@ -74,7 +74,7 @@ def span_of(frame: Frame | None, order: Order, schema: pa.Schema) -> Span:
             return END if after else START
         if frame.unit == "rows":
             assert isinstance(offset, numbers.Integral)
-            return rows_edge(int(offset) + after)
+            return Rows(within_reach(int(offset) + after))
         return Range(_distance(offset, schema.field(order.columns[0]).type), after)
 
     return Span(edge(frame.start, False), edge(frame.end, True))

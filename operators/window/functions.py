@@ -28,10 +28,10 @@ from mpcflow.operators.window.frames import (
     Range,
     Rows,
     Span,
-    rows_edge,
     span_of,
+    within_reach,
 )
-from mpcflow.operators.window.holistic import Distinct, DistinctCount, Items, Ranked, joined
+from mpcflow.operators.window.holistic import Distinct, DistinctCount, Items, Ranked
 from mpcflow.operators.window.interpolation import Quantile
 from mpcflow.operators.window.states import (
     Count,
@@ -42,6 +42,7 @@ from mpcflow.operators.window.states import (
     Nth,
     PeerGroups,
     State,
+    joined,
     picked,
 )
 
@@ -106,6 +107,13 @@ def bind(measure: Measure, order: Order, schema: pa.Schema) -> Function:
     return Function(pa.field(measure.name, kind), tuple((each, span) for each in states), finish)
 
 
+def _count(measure: Measure) -> int:
+    """Its option, a number of rows or tiles."""
+    (n,) = measure.options or (1,)
+    assert isinstance(n, int)
+    return within_reach(n)
+
+
 def _ranking(measure: Measure, order: Order, schema: pa.Schema) -> Function:
     if measure.where is not None:
         raise MpcflowError(f"{measure.name}: a ranking takes no filter. Filter the flow instead.")
@@ -122,7 +130,7 @@ def _ranking(measure: Measure, order: Order, schema: pa.Schema) -> Function:
         "dense_rank": Function(whole, (groups,), partial(np.add, 1)),
         "percent_rank": Function(share, (earlier, size), _percent_rank),
         "cume_dist": Function(share, ((ROWS, Span(START, peers.stop)), size), np.divide),
-        "ntile": Function(whole, (so_far, size), partial(_ntile, *measure.options)),
+        "ntile": Function(whole, (so_far, size), partial(_ntile, _count(measure))),
     }[measure.function]
 
 
@@ -132,15 +140,13 @@ def _percent_rank(earlier: np.ndarray, size: np.ndarray) -> np.ndarray:
 
 def _ntile(n: int, number: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The first `large` tiles have one row more than the others."""
-    small, large = np.divmod(size, np.minimum(size, rows_edge(n).offset))
+    small, large = np.divmod(size, np.minimum(size, n))
     return 1 + np.maximum((number - 1) // (small + 1), (number - 1 - large) // small)
 
 
 def _shift(measure: Measure, schema: pa.Schema) -> Function:
     column, *default = measure.columns
-    (n,) = measure.options or (1,)
-    assert isinstance(n, int)
-    step = rows_edge(-n if measure.function == "lag" else n).offset
+    step = -_count(measure) if measure.function == "lag" else _count(measure)
     if measure.where is None or not step:
         state, span = Nth(column, None), Span(Rows(step), Rows(step + 1))
     else:
@@ -159,14 +165,12 @@ def _or_default(
 ) -> pa.ChunkedArray:
     rows, lacking = np.arange(len(values)), np.flatnonzero(counts < n)
     rows[lacking] = len(values) + np.arange(len(lacking))
-    default = picked(default, lacking, np.True_)
-    return picked(joined(cast(values, kind), cast(default, kind)), rows, np.True_)
+    default = picked(default, lacking)
+    return picked(joined(cast(values, kind), cast(default, kind)), rows)
 
 
 def _nth(measure: Measure, span: Span, schema: pa.Schema) -> Function:
-    (column,), (n,) = measure.columns, measure.options or (1,)
-    assert isinstance(n, int)
-    n = rows_edge(n).offset
+    (column,), n = measure.columns, _count(measure)
     if n < 1:
         n, span = 1, Span(END, END)
     elif (

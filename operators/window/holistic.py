@@ -16,7 +16,7 @@ from mpcflow.compute.tables import take
 from mpcflow.operators.vectorised import spread
 from mpcflow.operators.window import ranges
 from mpcflow.operators.window.interpolation import Quantile
-from mpcflow.operators.window.states import Columns, OfValues, State, in_order, picked
+from mpcflow.operators.window.states import Columns, OfValues, State, in_order, joined, picked
 
 
 class Holistic(OfValues):
@@ -33,7 +33,7 @@ class Holistic(OfValues):
 
     def over(self, states: Columns, lo: np.ndarray, hi: np.ndarray) -> Columns:
         before = ranges.prefix_sums(states[1])
-        values = take(pa.table({"": states[0]}), np.flatnonzero(states[1])).column(0)
+        values = picked(states[0], np.flatnonzero(states[1]))
         return self.of_ranges(values, before.take(lo), before.take(hi))
 
     @abstractmethod
@@ -111,13 +111,6 @@ class Distinct(Holistic):
             states = self.inner.lift(take(table, np.append(rows[new], len(values))))
             results.append(self.inner.over(states, ends[:-1], ends[1:]))
         return [joined(*field) for field in zip(*results, strict=True)]
-
-
-def joined(*parts: np.ndarray | pa.ChunkedArray) -> np.ndarray | pa.ChunkedArray:
-    """One field of several runs of states, in turn."""
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    return pa.chunked_array([c for part in parts for c in part.chunks if len(c)], parts[0].type)
 
 
 def _codes(values: pa.ChunkedArray) -> np.ndarray:

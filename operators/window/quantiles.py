@@ -19,12 +19,11 @@ from mpcflow.operators.aggregate.kernels import SideBySide
 from mpcflow.operators.borders import Run, borders, outer_runs
 from mpcflow.operators.combining import ByGroup, HashGroups
 from mpcflow.operators.sort import into_ranges
-from mpcflow.operators.window.holistic import joined
 from mpcflow.operators.window.interpolation import Quantile
 from mpcflow.operators.window.ranges import integer_sums
 from mpcflow.operators.window.runs import lies_in_runs
 from mpcflow.operators.window.sorting import SortValues
-from mpcflow.operators.window.states import is_true, picked
+from mpcflow.operators.window.states import is_true, joined, picked
 from mpcflow.physical.behaviour import Behaviour, RowWise
 from mpcflow.physical.kernel import Kernel, Local, Needs, Part
 from mpcflow.physical.neighbours import GroupsFromRuns, Informs

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +27,19 @@ _RANGES_AT_ONCE = 1 << 14
 Columns: TypeAlias = list[np.ndarray | pa.ChunkedArray]
 
 
-def picked(values: pa.ChunkedArray, rows: np.ndarray, found: np.ndarray) -> pa.ChunkedArray:
+def picked(
+    values: pa.ChunkedArray, rows: np.ndarray, found: np.ndarray | None = None
+) -> pa.ChunkedArray:
     """The values at `rows`, and null where none was `found`."""
-    return take(pa.table({"": values}), rows, None if found.all() else ~found).column(0)
+    missing = None if found is None or found.all() else ~found
+    return take(pa.table({"": values}), rows, missing).column(0)
+
+
+def joined(*parts: Any) -> np.ndarray | pa.ChunkedArray:
+    """One field of several runs of states, in turn."""
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    return pa.chunked_array([c for part in parts for c in part.chunks if len(c)], parts[0].type)
 
 
 def is_true(condition: pa.ChunkedArray) -> np.ndarray:

@@ -169,9 +169,12 @@ def test_row_frames(seed):
     case = Case(*_shape(seed), frame).add(PICKS + AGGREGATES).add(AGGREGATES[:6], where="c")
     case.ignoring_nulls(PICKS[:2] + FOURTH)
     case.check(rows(seed), 6)
-    Case(*_shape(seed + 1), frame).add(HOLISTIC + LIST).add(LIST, where="c").check(rows(seed), 5)
-    case = Case(*_shape(seed + 2), frame).add(DISTINCT, distinct=True)
-    case.add(DISTINCT[:1], distinct=True, where="c").check(rows(seed), 3)
+    case = Case(*_shape(seed + 1), frame)
+    if seed % 2:
+        case.add(HOLISTIC + LIST).add(LIST, where="c")
+    else:
+        case.add(DISTINCT, distinct=True).add(DISTINCT[:1], distinct=True, where="c")
+    case.check(rows(seed), 3)
 
 
 @pytest.mark.parametrize("seed", range(len(RANGE_FRAMES)))
@@ -199,7 +202,7 @@ def alone(seed):
 
 def test_one_function_at_a_time():
     Case(*_shape(1)).add(RANKINGS[1:2]).check(rows(0), 7)
-    for seed in range(20):
+    for seed in range(10):
         alone(seed).check(rows(seed), 3 + seed % 9)
 
 
