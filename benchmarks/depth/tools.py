@@ -82,10 +82,11 @@ def rows_of(part, which):
 
 def matches(left, right):
     """The rows (i, j) of all pairs with left[i] == right[j]."""
-    order = np.argsort(right)
-    starts, ends = (np.searchsorted(right[order], left, side) for side in ("left", "right"))
+    lefts, rights = np.argsort(left), np.argsort(right)
+    left, right = left[lefts], right[rights]
+    starts, ends = (np.searchsorted(right, left, side) for side in ("left", "right"))
     i = np.arange(len(left)).repeat(ends - starts)
-    return i, order[np.arange(len(i)) + (ends - np.cumsum(ends - starts))[i]]
+    return lefts[i], rights[np.arange(len(i)) + (ends - np.cumsum(ends - starts))[i]]
 
 
 def reduced(keys, values, how=np.add):

@@ -181,3 +181,10 @@ def test_a_join_is_hashed_only_if_samples_rule_out_skew(heavy, predict, strategy
     side = mf.from_data({"k": np.maximum(np.arange(ROWS), heavy)})
     (operator,) = side.join(side, "k").plan(16, predict=predict).to_dict()["operators"]
     assert operator["strategy"] == strategy
+
+
+@pytest.mark.parametrize("predict", ["scan", "metadata"])
+def test_a_constant_string_has_its_own_width(predict):
+    flow = mf.range(1000).with_columns(text=mf.lit("x" * 985)).shuffle(mf.Gather())
+    totals = run_checked(flow, 2, predict=predict).report.to_dict()
+    assert totals["predicted"]["C_bytes"] == totals["measured"]["C_bytes"]

@@ -221,3 +221,11 @@ def test_the_key_that_makes_the_most_pairs_is_named(behind_a_function):
     )
     assert stage["join"] == {"pairs": 695_237, "key": [-1], "key_pairs": 490_000, "server": server}
     assert f"k = -1 makes about 490,000 of the 695,237 pairs, all on server {server}" in notes(plan)
+
+
+def test_a_loop_that_will_not_converge_is_told():
+    def never(old, new):
+        return new.agg(n=("*", "count")).with_columns(done=col("n") < 0).select("done")
+
+    plan = mf.range(3).iterate(lambda s: s.shuffle("id"), max_turns=4, until=never).plan(2)
+    assert "until is still false after max_turns=4" in notes(plan)

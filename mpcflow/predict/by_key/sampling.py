@@ -21,10 +21,12 @@ from mpcflow.predict.findings import Findings
 from mpcflow.predict.graph import is_function
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.rehearsal.rehearsal import Inputs, Rehearsal
-from mpcflow.predict.rehearsal.work import Work
+from mpcflow.predict.rehearsal.work import MOST_TURNS, Work
 
 _PILOT_ROWS = 1 << 13
 _PILOT_TURNS = 2
+# A sample of a graph is sparser than the graph, and may take many more turns to make `until` true.
+_OPEN_TURNS = 20
 # The largest sample has one row in so many, but no more rows or bytes than these.
 _ONE_IN = 24
 _MOST_ROWS, _MOST_BYTES = 1 << 20, 1 << 27
@@ -63,7 +65,9 @@ class KeySampler:
         expected = {r: r.estimated_rows * draws[r].shares(pilots[r]) for r in pilots}
         rates = np.interp(self._rows_to_draw(growth) * _HALVINGS, sum(expected.values()), RATES)
         drawn = self._draw(draws, float(rates[-1]))
-        rehearsals = [self._rehearsal().run(self._inputs(drawn, rate)) for rate in rates]
+        is_open = any(loop.done is not None for loop in self._program.loops)
+        turns = _OPEN_TURNS if is_open else MOST_TURNS
+        rehearsals = [self._rehearsal(most_turns=turns).run(self._inputs(drawn, r)) for r in rates]
         names = ", ".join(dict.fromkeys(name for _, name in domains)) or "row"
         true_rates = _as_they_fell(rates, rehearsals, expected)
         return Extrapolation(rehearsals, true_rates, f"from samples by {names}").findings(

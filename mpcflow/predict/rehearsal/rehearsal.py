@@ -41,7 +41,8 @@ class Rehearsal:
         checks: bool = False,
     ) -> None:
         self._program, self._seed, self._work, self._spared = program, seed, work, spared
-        self._observe, self._turns_left, self._checks = observe, most_turns, checks
+        self._observe, self._checks = observe, checks
+        self._most_turns, self._turns_taken = most_turns, 0
         self._held: dict[Node, Held | Stop] = {}
         self._steps: dict[int, list[Step]] = {}
         self.seen: dict[Place, Seen] = {}
@@ -49,6 +50,7 @@ class Rehearsal:
         self.rounds: list[tuple[Sequence[Shuffle], Turns]] = []
         self.reached: list[Held] = []  # the rows that nodes which were stopped would have read
         self.cuts: list[Stop] = []  # why loops were left before their last turn
+        self.failures: list[str] = []  # errors that a run on the same rows would end with
         self.result: Seen | Stop = Stop()
 
     def run(self, inputs: Inputs) -> Rehearsal:
@@ -111,6 +113,7 @@ class Rehearsal:
             # A kernel words whatever its input raises as an error of its own.
             cause = error.__cause__
             stop = cause if isinstance(cause, Stop) else Failed(str(error).partition("\n")[0])
+            self.failures += [str(stop)] if isinstance(stop, Failed) else []
         except Stop as error:
             stop = error
         else:
@@ -121,27 +124,28 @@ class Rehearsal:
     def _loop(self, loop: Repeat, outer: Turns) -> None:
         states = [self._held[each.first] for each in loop.variables]
         for turn in range(loop.max_turns):
-            rounds, self._turns_left = len(self.rounds), self._turns_left - 1
+            rounds, self._turns_taken = len(self.rounds), self._turns_taken + 1
             self._fill([each.state for each in loop.variables], states, (*outer, turn))
             del states  # so that each is let go after its last reader
             self._pieces(loop.body, (*outer, turn))
             states = [self._held[each.new] for each in loop.variables]
             done = None if loop.done is None else self._held[loop.done]
             stop = next((each for each in [*states, done] if isinstance(each, Stop)), None)
-            if stop is not None and turn:
+            if stop is not None and turn:  # a plan always shows the first turn
                 del self.rounds[rounds:]
-            if stop is None and isinstance(done, Held):
+            elif stop is None and isinstance(done, Held):
                 states = [_no_surer_than(done, each) for each in states]
                 if _is_true(done):
                     break
-            if turn + 1 == loop.max_turns and (stop is None or not turn):
-                break
-            if stop is None and self._turns_left <= 0:
-                stop = Stop(f"planning stops after {MOST_TURNS:,} turns")
+            if stop is None and self._turns_taken >= self._most_turns and turn + 1 < loop.max_turns:
+                stop = Stop(f"planning stops after {self._most_turns:,} turns")
             if stop is not None:
-                self.cuts.append(stop)
+                self.cuts += [stop] if loop.max_turns > 1 else []
                 states = [Stop("it follows turns that were not predicted")] * len(states)
                 break
+        else:
+            if loop.must_converge:
+                self.failures.append(f"until is still false after max_turns={loop.max_turns} turns")
         self._fill([each.result for each in loop.variables], states, outer)
 
     def _fill(self, slots: Sequence[Slot], states: Sequence[Held | Stop], turns: Turns) -> None:

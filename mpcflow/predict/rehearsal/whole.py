@@ -18,7 +18,7 @@ from mpcflow.predict.forecast import Load
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.rehearsal.rehearsal import Rehearsal
 from mpcflow.predict.rehearsal.seen import Held, Place, Seen, Trust
-from mpcflow.predict.rehearsal.work import Failed, Stop, Work
+from mpcflow.predict.rehearsal.work import Stop, Work
 from mpcflow.predict.sketch.sketch import of_rows
 from mpcflow.predict.sketch.spread import Spread
 from mpcflow.predict.sketch.uncertainty import Grade
@@ -51,7 +51,6 @@ def rehearse_whole(
     seen, result = rehearsal.seen, rehearsal.result
     loads = {place: Load(why=str(stop)) for place, stop in rehearsal.stopped.items()}
     loads |= {place: load(each) for place, each in seen.items() if isinstance(place[0], Shuffle)}
-    stops = [*rehearsal.stopped.values(), *rehearsal.cuts]
     findings = Findings(
         rehearsal.rounds,
         loads,
@@ -59,7 +58,7 @@ def rehearse_whole(
         {place: float(each.rows.sum()) for place, each in seen.items()},
         firm=set() if rehearsal.cuts else {node for node, _ in seen},
         cut=next(map(str, rehearsal.cuts), None),
-        failure=next((str(stop) for stop in stops if isinstance(stop, Failed)), None),
+        failure=next(iter(rehearsal.failures), None),
     )
     return findings, rehearsal
 

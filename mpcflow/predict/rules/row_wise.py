@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mpcflow.compute.sizes import table_bytes
 from mpcflow.physical.behaviour import RowWise
-from mpcflow.predict.passes.reservoir import only
-from mpcflow.predict.rules.rule import Rule, SideOf
+from mpcflow.physical.nodes import Map
+from mpcflow.predict.passes.reservoir import blank, only
+from mpcflow.predict.rules.rule import Rule, SideOf, Widths
 from mpcflow.predict.sketch.sketch import Sketch
-from mpcflow.predict.sketch.target import Target
+from mpcflow.predict.sketch.target import Target, narrowed
 
 
 class RowWiseRule(Rule[RowWise], of=RowWise):
@@ -18,6 +20,12 @@ class RowWiseRule(Rule[RowWise], of=RowWise):
     keeps_count = True
     counts_without_values = True
     survives_rewrites = False
+
+    def width(self, node: Map, name: str, *inputs: Widths) -> float:
+        """A constant is measured."""
+        if any(narrowed(node, {name})[1]):
+            return super().width(node, name, *inputs)
+        return table_bytes(Target(node, [name], 1, 0).once(blank(1)).select([name]))
 
     def sketch(self, target: Target, inputs: Sequence[Sketch], side_of: SideOf) -> Sketch:
         """The same rows, with new columns."""
