@@ -14,6 +14,7 @@ from mpcflow.predict.by_key.sampling import KeySampler
 from mpcflow.predict.findings import Findings
 from mpcflow.predict.forecast import Forecast, Load, Peak, PredictedRound
 from mpcflow.predict.graph import Unpredictable, has_opaque_router, is_function
+from mpcflow.predict.properties.ancestry import SMALL
 from mpcflow.predict.rehearsal.reached import as_node
 from mpcflow.predict.rehearsal.rehearsal import Rehearsal
 from mpcflow.predict.rehearsal.seen import Held, Trust
@@ -56,9 +57,12 @@ class _Methods:
         if small and (self._program.loops or any(map(self._is_uncounted, self._nodes))):
             return self._rehearsed()
         ancestry = self._analyzer.ancestry
-        hidden = [n for n in self._nodes if is_opaque(n) and not ancestry(n).before_data]
-        if may_sample and (self._program.loops or any(ancestry(n).functions > 1 for n in hidden)):
-            self._uncalled |= dict.fromkeys((node.step for node in hidden), "")
+        functions = {node: ancestry(node) for node in self._nodes if is_opaque(node)}
+        is_deep = any(each.functions > 1 and not each.before_data for each in functions.values())
+        if may_sample and (self._program.loops or is_deep):
+            for node, each in functions.items():
+                if each.source_rows > SMALL or not each.scannable:
+                    self._uncalled[node.step] = ""
             return self._merged(self._by_key(), self._estimated(stages))
         estimated = self._estimated(stages)
         vague = self._vague(estimated) if self._analyzer.mode == "scan" else []
