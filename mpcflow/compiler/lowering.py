@@ -29,6 +29,7 @@ from mpcflow.logical.lowering import (
 )
 from mpcflow.logical.nodes import Operator
 from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.physical.declarations.function import Declared
 from mpcflow.physical.declarations.places import ByKey
 from mpcflow.physical.nodes import Final, Loop, Map, Node, Shuffle, Source, rewrite, upstream
 from mpcflow.physical.properties import Properties
@@ -100,6 +101,8 @@ class Lowering:
                 name = self._choice(new, record)
                 taken[node] = [node.inputs[new.names.index(name)]]
                 new = projected(new.alternatives[name], schema_of(new).names)
+            elif isinstance(new, Map) and isinstance(new.kernel, Declared):
+                new = replace(new, kernel=new.kernel.placed(self.properties(new.inputs[0])))
             elif isinstance(new, Shuffle):
                 new = self._stage(new, owner, record)
             elif isinstance(new, Loop):

@@ -13,6 +13,7 @@ from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.behaviour import Behaviour, RowWise
 from mpcflow.physical.kernel import Kernel, Needs, Part
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, derived_step, upstream
+from mpcflow.physical.properties import Properties
 from mpcflow.physical.routers import reads
 from mpcflow.physical.server import Server, once
 
@@ -44,6 +45,9 @@ class Project(Kernel):
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         return Project([name for name in self._columns if name in wanted]), [wanted]
+
+    def properties(self, *inputs: Properties) -> Properties:
+        return inputs[0].carried({name: name for name in self._columns})
 
 
 def projected(node: Node, columns: Sequence[str]) -> Node:

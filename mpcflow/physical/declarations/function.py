@@ -64,6 +64,14 @@ class Declared(Function):
         """Whether the function gets batches, and not a server's whole part."""
         return type(self.rows) is Each
 
+    def placed(self, known: Properties) -> Declared:
+        """This kernel, for a first input of which so much is `known`."""
+        if not (isinstance(self.rows, PerGroup) and known.holds_together(self._keys)):
+            return self
+        kernel = copy.copy(self)
+        kernel.rows = replace(self.rows, whole=True)
+        return kernel
+
     def given(self, *inputs: pa.Schema) -> list[list[str]]:
         """The columns that the function gets. A side input is cut only if `reads` names its own."""
         if self.reads is None:

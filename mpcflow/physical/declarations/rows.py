@@ -80,6 +80,7 @@ class PerGroup(Each):
     """Any number of rows for the part's rows with one value of `keys`, whatever the others are."""
 
     gives_keys: bool = False  # the result has columns of those names
+    whole: bool = False  # each group is known to lie on one server
 
     def __repr__(self) -> str:
         return f"per_group({', '.join(map(repr, self.keys))})"
