@@ -89,7 +89,7 @@ def test_what_cannot_fit_in_memory_is_refused_at_once():
     with pytest.raises(mf.MpcflowError, match="the broadcast is over"):
         mf.range(10**11).shuffle(mf.Broadcast()).limit(1).collect(p=128)
     with pytest.raises(mf.MpcflowError, match="Raise p"):
-        mf.range(10**12).limit(1).collect(p=2)
+        mf.range(10**12).top_k(1, "id").collect(p=2)
 
 
 @pytest.mark.parametrize("on_cluster", [False, True])
