@@ -21,7 +21,7 @@ from mpcflow.physical.declarations.rows import Each, Joins, PerGroup, Rows, as_r
 from mpcflow.physical.declarations.values import FalseDeclaration, described, difference, matches
 from mpcflow.physical.functions import Function, TypeLearned
 from mpcflow.physical.kernel import Kernel, Needs, Part
-from mpcflow.physical.properties import Properties
+from mpcflow.physical.properties import Keys, Properties
 from mpcflow.physical.server import Server, has_drawn, once
 
 # Few enough that a function may make hundreds of rows of each.
@@ -99,8 +99,12 @@ class Declared(Function):
         for schema in inputs[: 1 + joins]:
             require_keys(schema, self._keys, f"{where}: rows={self.rows!r}")
         result = super().schema(project(inputs[0], self.given(*inputs)[0]))
-        if result is not None:
-            require_columns(result, self.keeps, f"{where} declares keeps=, but its result")
+        for name in self.keeps:
+            if result is not None and name not in result.names:
+                raise MpcflowError(
+                    f"{where}: it declares keeps={list(self.keeps)}, but its result has no column "
+                    f"{name!r}. The function has to copy the columns that it keeps."
+                )
         return result
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
@@ -118,7 +122,7 @@ class Declared(Function):
         if not self.keeps:
             return Properties()
         known = inputs[0].carried({name: name for name in self.keeps})
-        unique = known.unique if isinstance(self.rows, NoMoreRows) else frozenset()
+        unique: Keys = known.unique if isinstance(self.rows, NoMoreRows) else frozenset()
         return replace(known, ranged=None, ordered=None, unique=unique)
 
     def calls(self, *parts: Part) -> Iterator[list[pa.Table]]:

@@ -57,7 +57,8 @@ def _leaves(column: pa.ChunkedArray) -> Sequence[pa.ChunkedArray]:
 
 def _same_values(a: pa.ChunkedArray, b: pa.ChunkedArray) -> bool:
     if len(a) != len(b) or not pa.types.is_floating(a.type):
-        return np.array_equal(*(np.sort(hash_rows(pa.table({"": x}), 0)) for x in (a, b)))
+        x, y = (np.sort(hash_rows(pa.table({"": each}), 0)) for each in (a, b))
+        return np.array_equal(x, y)
     # A matrix product rounds differently for another number of rows.
     x, y = (np.sort(each.cast(pa.float64()).to_numpy()) for each in (a, b))
     tolerance = float(np.finfo(a.type.to_pandas_dtype()).eps) ** 0.5
