@@ -100,7 +100,10 @@ class Plan(View, Generic[F]):
         draft = self._draft
         known, outputs = draft.forecast.step_rows, draft.program.record.outputs
         rows = {step: known[output] for step, output in outputs.items() if output in known}
-        written, optimized = explain(draft.written, {}), explain(draft.optimized, rows)
+        written, optimized = (
+            explain(draft.logical.written, {}),
+            explain(draft.logical.planned, rows),
+        )
         return f"As written\n{written}\n\nAs planned\n{optimized}"
 
     def run(self, client: Client | None = None) -> Run[F]:

@@ -32,8 +32,8 @@ def substituted(term: Term, swaps: Mapping[Term, Term]) -> Term:
     return new.get(term, term)
 
 
-def conjuncts(term: Term) -> list[Term]:
-    """The conditions that `&` joins, each once, from left to right.
+def conjuncts(term: Term, connective: str = "&") -> list[Term]:
+    """The conditions that `connective` joins, each once, from left to right.
 
     The order matters: a later one may fail on rows that an earlier one refuses.
     """
@@ -43,7 +43,7 @@ def conjuncts(term: Term) -> list[Term]:
         if node in seen:
             continue
         seen.add(node)
-        if isinstance(node, Call) and node.function == "&":
+        if isinstance(node, Call) and node.function == connective:
             pending.extend(reversed(node.args))
         else:
             found.append(node)

@@ -10,11 +10,20 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from mpcflow.base.plain_types import plain
 from mpcflow.expr.binding import bind
 from mpcflow.expr.conditions import conditions_of
 from mpcflow.expr.nodes import Column, Term
 from mpcflow.expr.terms import columns_of, conjunction, conjuncts, renamed
-from mpcflow.logical.nodes import Filter, Projection, Union
+from mpcflow.logical.nodes import (
+    Distinct,
+    Filter,
+    GroupedAggregate,
+    Projection,
+    Sort,
+    Union,
+    Window,
+)
 from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.nodes import Node, Source, derived_step
 
@@ -68,6 +77,31 @@ def filter_below_union(node: Node, shared: Callable[[Node], bool]) -> Node | Non
         return None
     branches = [filter_of(below, i, conjunction(moved), node) for i in range(len(below.inputs))]
     return with_rest(node, moved, below.on(branches))
+
+
+def filter_below_groups(node: Node, shared: Callable[[Node], bool]) -> Node | None:
+    """Filter(Aggregate(x, by k), k > 1)  ->  Aggregate(Filter(x, k > 1), by k)
+
+    The same holds for the keys of a window or a `distinct`, and for any column of a sort.
+    """
+    if not isinstance(node, Filter) or shared(below := node.inputs[0]):
+        return None
+    if not isinstance(below, GroupedAggregate | Window | Distinct | Sort):
+        return None
+    schema = schema_of(below)
+    names = schema.names if isinstance(below, Sort) else below.keys
+    names = names or (schema.names if isinstance(below, Distinct) else ())
+    keys = {name for name in names if equals_are_same(schema.field(name).type)}
+    terms = conjuncts(node.condition)
+    moved = [term for term in terms if columns_of(term) <= keys and not can_fail(term, node)]
+    if not moved:
+        return None
+    return with_rest(node, moved, below.on([filter_of(below, 0, conjunction(moved), node)]))
+
+
+def equals_are_same(kind: pa.DataType) -> bool:
+    """Whether no condition can tell two equal values apart, as one can 0.0 and -0.0."""
+    return not pa.types.is_floating(plain(kind)) and not pa.types.is_nested(kind)
 
 
 def filter_into_source(node: Node, shared: Callable[[Node], bool]) -> Node | None:

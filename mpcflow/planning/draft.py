@@ -11,7 +11,8 @@ from mpcflow.compiler.segments import result_step
 from mpcflow.logical.fingerprints import fingerprint
 from mpcflow.logical.lowering import Size
 from mpcflow.logical.schemas import schema_of, source_bytes
-from mpcflow.physical.nodes import Final, Node, Shuffle, upstream
+from mpcflow.optimizer.optimize import Optimized
+from mpcflow.physical.nodes import Final, Shuffle, upstream
 from mpcflow.predict.forecast import Forecast, Load, Peak
 from mpcflow.predict.properties.widths import row_width
 from mpcflow.predict.sizes import is_misjudged
@@ -20,14 +21,10 @@ from mpcflow.predict.totals import summed
 
 @dataclass(frozen=True)
 class Draft:
-    """`written` and `optimized` are logical plans.
-
-    `program` is what would run. `stateful` is the same before any stateless rewrite.
-    """
+    """`program` is what would run. `stateful` is the same before any stateless rewrite."""
 
     p: int
-    written: Node
-    optimized: Node
+    logical: Optimized
     program: Program
     stateful: Program
     forecast: Forecast
@@ -43,7 +40,7 @@ class Draft:
     def sizes_shown(self) -> dict[bytes, Size]:
         """By fingerprint, the sizes that lowering went by and that the turns have shown better."""
         record, sizes = self.stateful.record, {}
-        for node in upstream([self.optimized]) if self.forecast.peaks else ():
+        for node in upstream([self.logical.planned]) if self.forecast.peaks else ():
             step = record.outputs[node.step]
             if isinstance(node, Final):
                 step = result_step(node.inputs[0], node.index)

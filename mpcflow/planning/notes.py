@@ -26,6 +26,9 @@ def plan_notes(draft: Draft) -> Iterator[str]:
     """What holds for the plan and for its runs alike."""
     for reader in dict.fromkeys(source.reader for source in draft.program.sources):
         yield from reader.notes
+    if savings := draft.logical.savings:
+        each = "; ".join(f"{count(rows)} by {change}" for change, rows in savings.items())
+        yield f"The optimizer saves about this many rows of C: {each}."
     yield from _compiler_notes(draft.program)
     yield from _method_notes(draft)
     for stage in draft.program.outline.stages:

@@ -87,7 +87,7 @@ def redraft(planner: Planner, draft: Draft, over: Overload) -> tuple[Draft, str]
     if over.when is not None:
         # In a loop, what comes before a stage also comes after it.
         before = set() if over.when.turn else {node.step for node in upstream(stages)}
-        nodes = upstream([draft.optimized])
+        nodes = upstream([draft.logical.planned])
         functions = {n.step for n in nodes if isinstance(n, Map) and not n.kernel.builtin}
         planner.spared = functions - before
     return planner.draft(draft.p, mode, draft.program.record.picks), mode

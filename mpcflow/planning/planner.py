@@ -14,7 +14,8 @@ from mpcflow.compiler.program import Outline, Program, compile_flow, without_sta
 from mpcflow.compiler.record import Picks
 from mpcflow.logical.binding import bind
 from mpcflow.logical.lowering import Size
-from mpcflow.optimizer.optimize import optimize
+from mpcflow.optimizer.estimates.estimator import Estimator
+from mpcflow.optimizer.optimize import Optimized, optimize
 from mpcflow.physical.functions import TypeLearned
 from mpcflow.physical.nodes import Node, upstream
 from mpcflow.planning.draft import Draft
@@ -46,7 +47,7 @@ class Planner:
         self.root, self.options, self.executor = root, options, executor
         self.spared: Collection[int] = ()  # steps of functions that predicting must not call
         self._learned: dict[int, pa.Schema] = {}
-        self._logical: dict[int, tuple[Node, Node]] = {}
+        self._logical: dict[int, Optimized] = {}
         self._analyzers: dict[tuple[int, str], Analyzer] = {}
         self._samples: SampleCache = {}
         self._too_large: set[tuple[int, str]] = set()
@@ -83,11 +84,13 @@ class Planner:
             self.analyzer(p, mode).forget_stages()
         return self._predicted(p, mode, again)
 
-    def logical(self, p: int, mode: str) -> tuple[Node, Node]:
+    def logical(self, p: int, mode: str) -> Optimized:
         """The logical plan as written, and as it is lowered."""
         if p not in self._logical:
             written = bind(self.root, p, self._learned, partial(self._rows, p, mode))
-            self._logical[p] = written, optimize(written) if self.options.optimize else written
+            estimator = Estimator(p, self.analyzer(p, mode).sample)
+            rewrite = optimize if self.options.optimize else Optimized
+            self._logical[p] = rewrite(written, estimator)
         return self._logical[p]
 
     def _rows(self, p: int, mode: str, node: Node) -> float | None:
@@ -100,7 +103,7 @@ class Planner:
     ) -> Program:
         """The stateful program. Nodes whose `sizes` are given are not measured again."""
         lowering = Lowering(p, self.options.seed, self.analyzer(p, mode), picks, sizes)
-        return compile_flow(self.logical(p, mode)[1], lowering)
+        return compile_flow(self.logical(p, mode).planned, lowering)
 
     def in_model(self, stateful: Program) -> Program:
         """The program to run."""
@@ -108,7 +111,7 @@ class Planner:
 
     def _predicted(self, p: int, mode: str, stateful: Program) -> Draft:
         program = self.in_model(stateful)
-        return Draft(p, *self.logical(p, mode), program, stateful, self.forecast(program, p, mode))
+        return Draft(p, self.logical(p, mode), program, stateful, self.forecast(program, p, mode))
 
     def forecast(self, program: Program, p: int, mode: str) -> Forecast:
         """The predicted loads of `program`."""

@@ -44,9 +44,11 @@ class Analyzer:
         cache, on_client = {} if samples is None else samples, mode == "choose"
         self.scanner, self.mode = scanner, mode
         self._chooses_as_scan = mode in ("scan", "choose")
+        of_sources = Samples(scanner, _SAMPLE_ROWS, cache)
+        self.sample = None if mode == "metadata" else of_sources.columns
         self._statistics = Statistics(
             scanner,
-            Samples(scanner, _SAMPLE_ROWS, cache),
+            of_sources,
             whole_rows=CAP if self._chooses_as_scan else WHOLE_SAMPLE,
             may_scan=mode == "scan",
             on_client=on_client,

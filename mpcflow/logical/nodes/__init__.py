@@ -7,10 +7,12 @@ from mpcflow.logical.nodes.columns import (
     Drop,
     Explode,
     Filter,
+    Project,
     Projection,
     Rename,
     Sample,
     Select,
+    Table,
     Union,
     WithColumns,
 )
@@ -28,6 +30,7 @@ from mpcflow.logical.nodes.groups import (
 from mpcflow.logical.nodes.joins import AsOfJoin, Join
 from mpcflow.logical.nodes.operator import Operator, node
 from mpcflow.logical.nodes.ordered import Limit, PrefixSum, RowIndex, Sort, TopK
+from mpcflow.logical.nodes.prefilter import Prefilter
 from mpcflow.logical.nodes.windows import Window
 
 __all__ = [
@@ -45,7 +48,9 @@ __all__ = [
     "Limit",
     "Measure",
     "Operator",
+    "Prefilter",
     "PrefixSum",
+    "Project",
     "Projection",
     "Regroup",
     "Rename",
@@ -54,6 +59,7 @@ __all__ = [
     "Select",
     "SetOperator",
     "Sort",
+    "Table",
     "TopK",
     "Union",
     "Window",

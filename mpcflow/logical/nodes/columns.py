@@ -83,6 +83,31 @@ class Rename(Projection):
 
 
 @node
+class Project(Projection):
+    """Some of the columns, each under the second name of its pair."""
+
+    name = "select"
+    pairs: tuple[tuple[str, str], ...]
+
+    def outputs(self, schema: pa.Schema) -> Mapping[str, Term]:
+        return {new: Column(old) for old, new in self.pairs}
+
+    def __str__(self) -> str:
+        return ", ".join(old if old == new else f"{old} as {new}" for old, new in self.pairs)
+
+
+@node
+class Table(Project):
+    """Where a query reads a table, which it calls `label`."""
+
+    name = "table"
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+@node
 class WithColumns(Projection):
     name = "with_columns"
     terms: tuple[tuple[str, Term], ...]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,7 +45,7 @@ class Samples:
         counts = reader.counts(p)
         counts = np.full(p, reader.estimated_rows / p) if counts is None else counts
         if target.wanted:
-            sample = self._sample(reader, target, self._rows)
+            sample = self._sample(reader, target.wanted, self._rows)
             table, positions = sample.table.select(target.wanted), sample.positions
         else:
             table, positions = blank(self._rows), (np.arange(self._rows) + 0.5) / self._rows
@@ -77,7 +78,7 @@ class Samples:
             return self.sketch(target)
         table = blank(int(counts.sum()))
         if target.wanted:
-            table = self._sample(reader, target, CAP).table.select(target.wanted)
+            table = self._sample(reader, target.wanted, CAP).table.select(target.wanted)
         if table.num_rows != counts.sum():
             return self.sketch(target)
         servers = np.arange(target.p, dtype=np.int32).repeat(counts)
@@ -101,19 +102,23 @@ class Samples:
         self._scanner.rows_read += sample.rows_read
         return sample.table
 
-    def _sample(self, reader: Reader, target: Target, rows: int) -> Sample:
+    def columns(self, reader: Reader, names: Sequence[str]) -> pa.Table:
+        """These columns of the reader's sample."""
+        return self._sample(reader, names, self._rows).table.select(names)
+
+    def _sample(self, reader: Reader, names: Sequence[str], rows: int) -> Sample:
         read = self._cache.setdefault(rows, {})
         held = read.get(reader)
-        missing = [n for n in target.wanted if held is None or n not in held.table.column_names]
+        missing = [n for n in names if held is None or n not in held.table.column_names]
         if missing:
             # A seed for each reader, or tables in the same order would give the same rows.
             number = list(read).index(reader) if held else len(read)
-            sample = reader.sample(missing, rows, target.seed + number)
+            sample = reader.sample(missing, rows, self._scanner.seed + number)
             if held is None:
                 self._scanner.rows_read += sample.rows_read
             else:
                 columns = [*held.table.columns, *sample.table.columns]
-                names = [*held.table.column_names, *sample.table.column_names]
-                sample = replace(held, table=pa.table(columns, names=names))
+                held_names = [*held.table.column_names, *sample.table.column_names]
+                sample = replace(held, table=pa.table(columns, names=held_names))
             read[reader] = sample
         return read[reader]

@@ -1,0 +1,1 @@
+"""Rough sizes of logical nodes: cheap enough to compare thousands of plans."""

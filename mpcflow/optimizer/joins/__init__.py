@@ -1,0 +1,1 @@
+"""Rewrites of joins, and of what goes into them."""
