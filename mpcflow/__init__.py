@@ -17,6 +17,7 @@ from mpcflow.api.sources import (
     read_json,
     read_parquet,
 )
+from mpcflow.api.sql import sql
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.base.version import VERSION as __version__
 from mpcflow.expr.builder import Expr, coalesce, col, concat_str, lit, when
@@ -78,5 +79,6 @@ __all__ = [
     "row_number",
     "scaleup",
     "speedup",
+    "sql",
     "when",
 ]

@@ -4,6 +4,10 @@ from mpcflow.base.errors import MpcflowError
 
 MAX_SERVERS = 100_000
 MAX_STEPS = 50_000
+MAX_SQL_CHARACTERS = 500_000
+MAX_SQL_NESTING = 64  # brackets and CASE
+MAX_SQL_DEPTH = 500  # operators and clauses, one inside another
+MAX_GROUPING_SETS = 256
 # The share of a worker's memory that a broadcast, or one task's part of a result, may take.
 MEMORY_SHARE = 0.5
 

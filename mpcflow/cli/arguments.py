@@ -45,14 +45,27 @@ Add = Callable[..., object]
 
 
 def _script(add: Add) -> None:
-    add("script", metavar="FILE.py[:name]", help="a file that defines `flow`, or `name`")
+    add(
+        "script",
+        metavar="FILE.py[:name]|FILE.sql",
+        help="a file that defines `flow`, or `name`; or a query",
+    )
+    add(
+        "--table",
+        type=_param,
+        action="append",
+        default=[],
+        metavar="NAME=[FORMAT:]PATH",
+        help="a table of the query: parquet (the default), csv, json or delta; may be repeated",
+    )
+    add("--dialect", default="duckdb", metavar="NAME", help="of the query (default: duckdb)")
     add(
         "--param",
         type=_param,
         action="append",
         default=[],
         metavar="NAME=VALUE",
-        help="an argument for `name`, if that is a function that returns the flow; may be repeated",
+        help="an argument of the function `name`, or the query's $NAME; may be repeated",
     )
     add("--scheduler", metavar="ADDRESS", help="a Dask scheduler (default: threads, here)")
 

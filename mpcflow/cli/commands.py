@@ -10,6 +10,7 @@ from mpcflow.api.scaling import scaleup, speedup
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.cli.clients import connected
 from mpcflow.cli.output import Output
+from mpcflow.cli.queries import is_query, load_query
 from mpcflow.cli.script import load_flow, load_maker
 from mpcflow.report.preview import preview
 from mpcflow.report.saved import load_report
@@ -30,7 +31,7 @@ def explain(options: Namespace, output: Output) -> None:
     with connected(options.scheduler) as client:
         plan = None
         try:
-            plan = _planned(load_flow(options.script, options.param), options, client)
+            plan = _planned(_flow(options), options, client)
         except BudgetExceeded as error:  # `main` shows a refused plan's figures
             plan = error.plan
             raise
@@ -44,7 +45,7 @@ def run(options: Namespace, output: Output) -> None:
     """run a flow, and show the measured load beside the prediction"""
     _check_writing(options)
     with connected(options.scheduler) as client:
-        plan = _planned(load_flow(options.script, options.param), options, client)
+        plan = _planned(_flow(options), options, client)
         if options.output is None:
             _show_run(plan.run(client), output)
         else:
@@ -69,13 +70,21 @@ def scale(options: Namespace, output: Output) -> None:
             )
         else:
             ps = ps if len(ps) > 1 else _doubling_to(max(ps, default=_MOST_SERVERS))
-            result = speedup(load_flow(options.script, options.param), ps, **settings)
+            result = speedup(_flow(options), ps, **settings)
         output.show(result.to_dict())
 
 
 def show(options: Namespace, output: Output) -> None:
     """draw a saved plan, report or scaling curve again"""
     output.show(load_report(options.report))
+
+
+def _flow(options: Namespace) -> Flow:
+    if is_query(options.script):
+        return load_query(options.script, options.table, options.param, options.dialect)
+    if options.table:
+        raise MpcflowError(f"--table is for a .sql file, and {options.script} is none.")
+    return load_flow(options.script, options.param)
 
 
 def _planned(flow: Flow, options: Namespace, client: Client | None) -> Plan:

@@ -1,0 +1,117 @@
+"""SQL's aggregates and window functions, by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+# Each name, sqlglot's if it has one, with our function and how many values that takes.
+AGGREGATES = {
+    name: (function, arity)
+    for arity, functions in {
+        1: {
+            "count": "count",
+            "count_if": "count_if",
+            "count_distinct": "approx_distinct",
+            "sum": "sum fsum",
+            "mean": "avg mean favg",
+            "min": "min",
+            "max": "max",
+            "var": "variance",
+            "std": "stddev stddev_samp",
+            "var_pop": "variance_pop",
+            "std_pop": "stddev_pop",
+            "first": "first first_value any_value arbitrary",
+            "last": "last last_value",
+            "list": "array_agg",
+            "any": "logical_or",
+            "all": "logical_and every",
+            "product": "product",
+            "bit_and": "bitwise_and_agg",
+            "bit_or": "bitwise_or_agg",
+            "bit_xor": "bitwise_xor_agg",
+            "mode": "mode",
+            "median": "median",
+            "quantile": "percentile_cont",
+            "quantile_disc": "percentile_disc quantile approx_quantile",
+            "string_agg": "group_concat",
+        },
+        2: {
+            "corr": "corr",
+            "covar_pop": "covar_pop",
+            "covar_samp": "covar_samp",
+            "arg_min": "arg_min",
+            "arg_max": "arg_max",
+        },
+        0: {"count": "count_star"},
+    }.items()
+    for function, names in functions.items()
+    for name in names.split()
+}
+RANKINGS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile")
+OFFSETS = ("lag", "lead", "nth_value")
+NAMES = (*AGGREGATES, *RANKINGS, *OFFSETS, "string_agg", "bool_and", "bool_or", "quantile_cont")
+
+_MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
+
+
+@dataclass(frozen=True)
+class Written:
+    """A call with the clauses that may stand in and around it."""
+
+    name: str
+    args: list[exp.Expr]
+    where: exp.Expr | None
+    distinct: bool
+    ignores_nulls: bool
+    order: list[exp.Ordered]
+    within_group: bool
+
+
+def is_aggregate(node: exp.Expr) -> bool:
+    """Whether `node` is an aggregate or a window function, with whatever modifies it."""
+    while isinstance(node, _MODIFIERS):
+        node = node.this
+    if isinstance(node, exp.Grouping):
+        return False
+    return isinstance(node, exp.AggFunc) or _name(node) in (*AGGREGATES, *RANKINGS)
+
+
+def _name(node: exp.Expr) -> str:
+    if isinstance(node, exp.Anonymous):
+        return node.name.lower()
+    return node.sql_name().lower() if isinstance(node, exp.Func) else ""
+
+
+def written(node: exp.Expr) -> Written:
+    """Take a call apart."""
+    around = {}
+    while isinstance(node, _MODIFIERS):
+        around[type(node)] = node.args.get("expression")
+        node = node.this
+    args: list[exp.Expr] = []
+    order, distinct = around.get(exp.WithinGroup), False
+    given = [node.args.get(key) for key in node.arg_types]
+    for arg in (
+        each for value in given for each in (value if isinstance(value, list) else [value])
+    ):
+        if isinstance(arg, exp.IgnoreNulls):
+            around[exp.IgnoreNulls], arg = None, arg.this
+        if isinstance(arg, exp.Order):
+            order, arg = arg, arg.this
+        if isinstance(arg, exp.Distinct):
+            distinct = True
+            args += arg.expressions
+        elif isinstance(arg, exp.Expr) and not isinstance(arg, exp.Star | exp.Identifier):
+            args.append(arg)
+    where = around.get(exp.Filter)
+    return Written(
+        _name(node),
+        args,
+        where.this if isinstance(where, exp.Where) else where,
+        distinct,
+        exp.IgnoreNulls in around or _name(node) == "any_value",
+        order.expressions if order else [],
+        exp.WithinGroup in around,
+    )

@@ -1,0 +1,133 @@
+"""ORDER BY, LIMIT and OFFSET."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from mpcflow.base.errors import MpcflowError
+from mpcflow.compute.ordering.order import Order
+from mpcflow.expr.builder import Expr, col
+from mpcflow.expr.nodes import Column, Literal, Term
+from mpcflow.expr.reductions import Frame, Over, Reduction
+from mpcflow.logical import nodes
+from mpcflow.logical.verbs.building import apply
+from mpcflow.query.names import Field, matching
+from mpcflow.query.rows import Rows
+from mpcflow.query.scope import Scope
+from mpcflow.query.text import at, require_only, unsupported
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """Terms to order by, the most significant first."""
+
+    terms: tuple[Term, ...] = ()
+    descending: tuple[bool, ...] = ()
+    nulls_first: bool = False
+
+    @classmethod
+    def of(cls, keys: Sequence[tuple[Term, exp.Expr]]) -> Ordering:
+        """Each term with its `exp.Ordered`. Nulls go one way, so the other way takes a key more."""
+        nulls_first = bool(keys and keys[0][1].args.get("nulls_first"))
+        found: dict[Term, bool] = {}
+        for term, how in keys:
+            if bool(how.args.get("nulls_first")) != nulls_first and term not in found:
+                found[Expr(term).is_null()._node] = not nulls_first
+            found.setdefault(term, bool(how.args.get("desc")))
+        return cls(tuple(found), tuple(found.values()), nulls_first)
+
+    @classmethod
+    def written(cls, keys: Sequence[exp.Expr], term_of: Callable[[exp.Expr], Term]) -> Ordering:
+        return cls.of([(term_of(key.this), key) for key in keys])
+
+    def over(self, what: Reduction, partition: Sequence[Term], frame: Frame | None = None) -> Over:
+        """A window in this order."""
+        args = (*what.args, *partition, *self.terms)
+        return Over(what, args, self.descending, self.nulls_first, frame)
+
+
+def selected_field(node: exp.Expr, fields: Sequence[Field]) -> Field | None:
+    """The result's column that a position or a bare name stands for."""
+    if isinstance(node, exp.Literal) and node.is_int:
+        if not 1 <= int(node.name) <= len(fields):
+            with at(node):
+                raise MpcflowError(f"there is no column {node.name}: the query has {len(fields)}.")
+        return fields[int(node.name) - 1]
+    if isinstance(node, exp.Column) and not node.table:
+        return next(iter(matching(node.name, fields, lambda field: field.name)), None)
+    return None
+
+
+def result_order(query: exp.Expr, fields: Sequence[Field], scope: Scope) -> Ordering:
+    """The query's ORDER BY, in which the result's columns come before the tables'."""
+    keys = query.args["order"].expressions if query.args.get("order") else []
+    if len(keys) == 1 and isinstance(keys[0].this, exp.Var) and keys[0].name.upper() == "ALL":
+        return Ordering.of([(field.term, keys[0]) for field in fields])
+    return Ordering.written(keys, lambda node: result_term(node, fields, scope))
+
+
+def result_term(node: exp.Expr, fields: Sequence[Field], scope: Scope) -> Term:
+    field = selected_field(node, fields)
+    return scope.checked(node) if field is None else field.term
+
+
+def sort(rows: Rows, ordering: Ordering) -> None:
+    pairs = zip(ordering.terms, ordering.descending, strict=True)
+    keys = {term: descending for term, descending in pairs if not isinstance(term, Literal)}
+    if keys:
+        by = dict(zip(rows.columns(keys), keys.values(), strict=True))
+        order = Order(tuple(by), tuple(by.values()), ordering.nulls_first)
+        rows.flow = apply(nodes.Sort, rows.flow, order=order)
+
+
+def numbers(
+    rows: Rows, ordering: Ordering, by: Sequence[Term] = (), how: str = "row_number"
+) -> Expr:
+    """Number the rows that agree in `by` from 1, for each outer row."""
+    rows.local([*by, *ordering.terms])
+    partition = [*map(Column, rows.links()), *by]
+    return col(*rows.columns([ordering.over(Reduction(how, ()), partition)], [how]))
+
+
+def sort_and_limit(rows: Rows, ordering: Ordering, query: exp.Expr, scope: Scope) -> None:
+    """The last steps of a query."""
+    limit, with_ties = _limit(query.args.get("limit"), scope)
+    offset = query.args.get("offset")
+    skipped = (_row_count(offset.expression, scope) or 0) if offset else 0
+    if ordering.terms:
+        rows.local(ordering.terms)
+    if (limit is not None or skipped) and (rows.is_correlated or with_ties):
+        place = numbers(rows, ordering)
+        rank = numbers(rows, ordering, how="rank") if with_ties else place
+        within = [] if limit is None else [(rank <= skipped + limit)._node]
+        rows.filter([(place > skipped)._node, *within])
+        limit, skipped = None, 0
+    sort(rows, ordering)
+    if limit is not None:
+        rows.flow = rows.flow.limit(skipped + limit)
+    if skipped:
+        index = rows.catalog.fresh("offset")
+        rows.flow = rows.flow.with_row_index(index).filter(col(index) >= skipped)
+
+
+def _limit(node: exp.Expr | None, scope: Scope) -> tuple[int | None, bool]:
+    if node is None:
+        return None, False
+    require_only(node, "expression", "count", "direction", "limit_options")
+    options = node.args["limit_options"].args if node.args.get("limit_options") else {}
+    if options.get("percent"):
+        raise unsupported(node, "LIMIT in percent", "Use ntile() or percent_rank() in QUALIFY.")
+    count = node.args.get("count") or node.args.get("expression")
+    return 1 if count is None else _row_count(count, scope), bool(options.get("with_ties"))
+
+
+def _row_count(node: exp.Expr, scope: Scope) -> int | None:
+    if node.name.upper() == "ALL" or scope.constant(node) is None:
+        return None
+    if (count := scope.whole_number(node)) < 0:
+        with at(node):
+            raise MpcflowError(f"LIMIT and OFFSET cannot be negative, and this is {count}.")
+    return count

@@ -1,0 +1,163 @@
+"""UNION, INTERSECT and EXCEPT, and VALUES, which is a union of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+import pyarrow as pa
+from sqlglot import exp
+
+from mpcflow.base.coercion import arithmetic_type, lossless_type
+from mpcflow.base.errors import MpcflowError
+from mpcflow.base.plain_types import is_text, plain
+from mpcflow.expr.builder import Expr, lit
+from mpcflow.expr.casts import cast
+from mpcflow.expr.nodes import Column, Literal, Term
+from mpcflow.io.memory import MemoryReader
+from mpcflow.logical.verbs.computed import selected
+from mpcflow.logical.verbs.relation import Relation
+from mpcflow.physical.nodes import Source
+from mpcflow.query.keys import join_flows
+from mpcflow.query.names import Field, find
+from mpcflow.query.ordering import Ordering, numbers
+from mpcflow.query.rows import Rows, on_one_domain
+from mpcflow.query.scope import Result, Scope
+from mpcflow.query.text import at, require_only
+
+MODIFIERS = ("with_", "order", "limit", "offset")
+
+
+def bind_set(node: exp.SetOperation, scope: Scope) -> Result:
+    require_only(node, "this", "expression", "distinct", "by_name", *MODIFIERS)
+    results = [scope.query(each, scope) for each in _operands(node)]
+    with at(node.expression):
+        if node.args.get("by_name"):
+            results = _by_name(results)
+        if not isinstance(node, exp.Union):
+            how = "semi" if isinstance(node, exp.Intersect) else "anti"
+            return _matched(results, how, bool(node.args.get("distinct")))
+        result = united(results)
+        if node.args.get("distinct"):
+            result.rows.flow = result.rows.flow.distinct()
+        return result
+
+
+def _operands(node: exp.SetOperation) -> list[exp.Expr]:
+    """A chain of like unions is one."""
+
+    def is_like(other: exp.Expr) -> bool:
+        plain_union = isinstance(other, exp.Union) and not any(map(other.args.get, MODIFIERS))
+        options = ("distinct", "by_name")
+        return plain_union and all(other.args.get(k) == node.args.get(k) for k in options)
+
+    found, first = [node.expression], node.this
+    while isinstance(node, exp.Union) and is_like(first):
+        found.append(first.expression)
+        first = first.this
+    return [first, *reversed(found)]
+
+
+def _by_name(results: Sequence[Result]) -> list[Result]:
+    names: dict[str, str] = {}
+    for field in (field for result in results for field in result.fields):
+        names.setdefault(field.name.casefold(), field.name)
+    null = lit(None)._node
+    return [
+        Result(each.rows, [find(each.fields, name) or Field(name, null) for name in names.values()])
+        for each in results
+    ]
+
+
+def united(results: Sequence[Result]) -> Result:
+    """All the rows of the results, whose columns match by position."""
+    (rows, *others), fields = _aligned(results)
+    rows.flow = rows.flow.union(*(other.flow for other in others))
+    return Result(rows, fields)
+
+
+def _aligned(results: Sequence[Result]) -> tuple[list[Rows], list[Field]]:
+    """The results' rows, all with the same columns of the same types."""
+    first, catalog = results[0], results[0].rows.catalog
+    if odd := [len(each.fields) for each in results if len(each.fields) != len(first.fields)]:
+        raise MpcflowError(f"one side has {len(first.fields)} columns, and another has {odd[0]}.")
+    stored = [result.stored() for result in results]
+    domain = {name: catalog.fresh(name) for name in on_one_domain([rows for rows, _ in stored])}
+    names = [catalog.fresh(field.name) for field in first.fields]
+    kinds = [
+        common_type(field.name, [rows.flow.schema.field(each[i]).type for rows, each in stored])
+        for i, field in enumerate(first.fields)
+    ]
+    for rows, columns in stored:
+        terms = {n: _as(rows, c, kind) for n, c, kind in zip(names, columns, kinds, strict=True)}
+        terms |= {new: Column(rows.domain[name]) for name, new in domain.items()}
+        rows.flow, rows.domain = selected(rows.flow, terms, "union"), domain
+    fields = [Field(f.name, Column(name)) for f, name in zip(first.fields, names, strict=True)]
+    return [rows for rows, _ in stored], fields
+
+
+def _as(rows: Rows, column: str, kind: pa.DataType) -> Term:
+    same = rows.flow.schema.field(column).type == kind
+    return Column(column) if same else Expr(Column(column)).cast(kind)._node
+
+
+def common_type(name: str, kinds: Sequence[pa.DataType]) -> pa.DataType:
+    """The type of a column that has values of all these."""
+
+    def both(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+        kind = lossless_type(a, b) or arithmetic_type(plain(a), plain(b))
+        if kind is None and not any(is_text(plain(each)) for each in (a, b)):
+            raise MpcflowError(f"column {name!r} is both {a} and {b}. Cast one of them.")
+        return kind or pa.string()
+
+    return reduce(both, dict.fromkeys(kinds))
+
+
+def _matched(results: Sequence[Result], how: str, distinct: bool) -> Result:
+    """With ALL, the n-th copy of a row matches only the n-th copy on the other side."""
+    (left, right), fields = _aligned(results)
+    keys = list(left.flow.schema.names)
+    if distinct:
+        left.flow, sides = left.flow.distinct(), [keys, keys]
+    else:
+        terms = [field.term for field in fields]
+        sides = [[*keys, *r.columns([numbers(r, Ordering(), terms)._node])] for r in (left, right)]
+    same = list(zip(sides[0], right.keep(sides[1], sides[1]), strict=True))
+    left.flow = join_flows(left.catalog, left.flow, right.flow, how, (), same)
+    return Result(left, fields)
+
+
+def bind_values(node: exp.Values, scope: Scope) -> Result:
+    lines = [
+        each.expressions if isinstance(each, exp.Tuple) else [each] for each in node.expressions
+    ]
+    names = [f"col{i}" for i in range(len(lines[0]))]
+    results = []
+    for line in lines:
+        inner = scope.inner((), one_row(scope))
+        if len(line) != len(names):
+            with at(line[0]):
+                raise MpcflowError(f"this row has {len(line)} values, and the first {len(names)}.")
+        results.append(Result(inner.rows, list(map(Field, names, map(inner.checked, line)))))
+    terms = [[field.term for field in result.fields] for result in results]
+    with at(node):
+        if not all(isinstance(term, Literal) for line in terms for term in line):
+            return united(results)
+        columns = [_array(name, column) for name, *column in zip(names, *terms, strict=True)]
+    stored = list(map(scope.catalog.fresh, names))
+    rows = rows_of(pa.table(columns, stored), scope)
+    return Result(rows, list(map(Field, names, map(Column, stored))))
+
+
+def _array(name: str, literals: Sequence[Literal]) -> pa.Array:
+    kind = common_type(name, [each.scalar.type for each in literals])
+    return pa.concat_arrays([cast(pa.repeat(each.scalar, 1), kind) for each in literals])
+
+
+def rows_of(table: pa.Table, scope: Scope) -> Rows:
+    return Rows(scope.catalog, Relation(Source(reader=MemoryReader(table))), scope.all_rows)
+
+
+def one_row(scope: Scope) -> Rows:
+    """What a SELECT without FROM reads."""
+    return rows_of(pa.table({scope.catalog.fresh("row"): [0]}), scope)
