@@ -9,28 +9,23 @@ the answers differ.
 
 import argparse
 import contextlib
-import json
 import math
 import re
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.speed_data import TPCH_TABLES, data_folder, prepare
+from benchmarks.contender import Contender, Turn, serve
+from benchmarks.speed_data import data_folder, prepare
 from benchmarks.speed_engines import ENGINES
 
-REPLY = "result: "
 # For each job: the engines' method, its tables, and its other arguments.
 JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
     "join": ("join", ("facts", "keys"), (False,)),
@@ -41,23 +36,21 @@ JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
     "sort-wide": ("sort", ("wide_facts",), ()),
     "group-by-wide": ("group", ("wide_facts",), (True,)),
     "triangles": ("triangles", ("edges",), ()),
-    "tpch-3": ("q3", ("customer", "orders", "lineitem"), ()),
-    "tpch-5": ("q5", TPCH_TABLES, ()),
+    "window": ("window", ("events",), ()),
+    "window-skewed": ("window", ("skewed_events",), ()),
+    "as-of": ("as_of", ("events", "prices"), ()),
+    "as-of-skewed": ("as_of", ("skewed_events", "skewed_prices"), ()),
+    "median": ("median", ("events",), ()),
+    "median-skewed": ("median", ("skewed_events",), ()),
 }
 
 
-def serve(engine_name: str, job: str, data: Path) -> None:
-    """Do the job for each line of input, and print the seconds and the answer."""
+def _serve(engine_name: str, job: str, data: Path) -> None:
     method, tables, extra = JOBS[job]
     arguments = [*(str(data / table) for table in tables), *extra]
     arguments += [str(data / "sorted")] if method == "sort" else []
     with contextlib.closing(ENGINES[engine_name]()) as engine:
-        for _ in sys.stdin:
-            started = time.perf_counter()
-            answer = getattr(engine, method)(*arguments)
-            seconds = time.perf_counter() - started
-            plain = [[v if isinstance(v, str) else float(v) for v in row] for row in answer or ()]
-            print(f"\n{REPLY}{json.dumps([seconds, plain])}", flush=True)
+        serve(lambda _: getattr(engine, method)(*arguments))
 
 
 def _remove(path: Path) -> None:
@@ -78,56 +71,36 @@ def _sorted_answer(out: Path) -> list[list[float]]:
     return [[table.num_rows, pc.sum(table["a"]).as_py(), misplaced]]
 
 
-class Contender:
-    """An engine in a process of its own, which waits for its turns at one job."""
-
-    def __init__(self, engine: str, job: str, data: Path) -> None:
-        self._engine, self._job, self._out = engine, job, data / "sorted"
-        self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        command = [sys.executable, "-m", "benchmarks.speed", "--data", data, "--child", engine, job]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._errors}
-        self._child = psutil.Popen(command, text=True, **pipes)
-        self.result: dict[str, Any] = {"seconds": [], "peak": 0}
-
-    def take_turn(self) -> None:
-        """One run, and the peak resident memory of the process and its children meanwhile."""
-        _remove(self._out)
-        print(file=self._child.stdin, flush=True)
-        with ThreadPoolExecutor(1) as pool:
-            reply = pool.submit(next, (x for x in self._child.stdout if x.startswith(REPLY)), None)
-            while wait([reply], 0.2).not_done:
-                with contextlib.suppress(psutil.Error):
-                    family = [self._child, *self._child.children(recursive=True)]
-                    held = sum(process.memory_info().rss for process in family)
-                    self.result["peak"] = max(self.result["peak"], held)
-        if (line := reply.result()) is None:
-            self._errors.seek(0)
-            sys.exit(f"{self._engine} failed on {self._job}:\n{self._errors.read()[-3000:]}")
-        seconds, answer = json.loads(line.removeprefix(REPLY))
-        self.result["seconds"].append(seconds)
-        if "answer" not in self.result:
-            sorts = JOBS[self._job][0] == "sort"
-            self.result["answer"] = _sorted_answer(self._out) if sorts else answer
-        _remove(self._out)
-
-    def close(self) -> None:
-        self._child.communicate()
-        self._errors.close()
+def _turn(contender: Contender, job: str, out: Path, *, first: bool) -> Turn:
+    _remove(out)
+    turn = contender.take_turn(job)
+    if first and JOBS[job][0] == "sort":
+        turn = replace(turn, answer=_sorted_answer(out))
+    _remove(out)
+    return turn
 
 
 def measure(engines: list[str], job: str, data: Path, runs: int) -> dict[str, dict[str, Any]]:
     """Each engine's seconds, their median when warm, its peak memory and its answer."""
-    contenders = {}
+    contenders, turns = {}, {}
     with contextlib.ExitStack() as stack:
         for name in engines:
-            contenders[name] = stack.enter_context(contextlib.closing(Contender(name, job, data)))
-            contenders[name].take_turn()
+            contenders[name] = Contender(
+                name, "benchmarks.speed", "--data", data, "--child", name, job
+            )
+            stack.callback(contenders[name].close)
+            turns[name] = [_turn(contenders[name], job, data / "sorted", first=True)]
         for _ in range(runs):
-            for contender in contenders.values():
-                contender.take_turn()
+            for name, contender in contenders.items():
+                turns[name].append(_turn(contender, job, data / "sorted", first=False))
     return {
-        name: each.result | {"median": statistics.median(each.result["seconds"][1:])}
-        for name, each in contenders.items()
+        name: {
+            "seconds": [turn.seconds for turn in taken],
+            "median": statistics.median(turn.seconds for turn in taken[1:]),
+            "peak": max(turn.peak for turn in taken),
+            "answer": taken[0].answer,
+        }
+        for name, taken in turns.items()
     }
 
 
@@ -170,7 +143,7 @@ def main() -> None:
     parser.add_argument("--child", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        serve(*options.child, options.data)
+        _serve(*options.child, options.data)
         return
 
     data = options.data or data_folder(options.scale)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 FILES, LEAST_FILE_ROWS = 8, 150_000
 FACTS, KEYS, EDGES, VERTICES = 16_000_000, 4_000_000, 1_500_000, 100_000
+SERIES = 100_000
 TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "region", "supplier")
 
 
@@ -46,6 +47,12 @@ def _tables(scale: float) -> dict[str, Callable[[np.random.Generator], pa.Table]
             }
         )
 
+    def timed(rng: np.random.Generator, rows: int, value: str, heavy: float) -> pa.Table:
+        """No two rows have one time, and the share `heavy` of them have key 0."""
+        key = rng.integers(int(SERIES * scale), size=rows) * (rng.random(rows) >= heavy)
+        times = pa.array(rng.permutation(rows) * (facts // rows))
+        return narrow(rng, key, value).append_column("t", times)
+
     def edges(rng: np.random.Generator) -> pa.Table:
         count, vertices = int(EDGES * scale), int(VERTICES * scale)
         ends = np.sort(zipf(rng, 0.6, vertices, 4 * count).reshape(-1, 2))
@@ -60,6 +67,10 @@ def _tables(scale: float) -> dict[str, Callable[[np.random.Generator], pa.Table]
         "wide_facts": lambda rng: wide(rng, rng.integers(keys, size=facts), "a"),
         "wide_keys": lambda rng: wide(rng, rng.permutation(keys), "b"),
         "edges": edges,
+        "events": lambda rng: timed(rng, facts, "a", 0),
+        "prices": lambda rng: timed(rng, keys, "b", 0),
+        "skewed_events": lambda rng: timed(rng, facts, "a", 0.9),
+        "skewed_prices": lambda rng: timed(rng, keys, "b", 0.9),
     }
 
 

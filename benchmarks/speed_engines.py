@@ -4,18 +4,11 @@ A job takes paths of Parquet folders and gives rows of plain values; a sort writ
 """
 
 import abc
-import datetime
 import logging
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.speed_data import TPCH_TABLES
-
 Rows = list[Sequence[Any]]
-Q3_DATE, Q5_DATES = (
-    datetime.date(1995, 3, 15),
-    (datetime.date(1994, 1, 1), datetime.date(1995, 1, 1)),
-)
 
 
 def start_cluster(**options: Any) -> Any:
@@ -69,45 +62,23 @@ class Mpcflow:
         sides = [rows.rename({"src": a, "dst": b}) for a, b in ("xy", "yz", "xz")]
         return self._rows(self.mf.multiway_join(sides).agg(n=("*", "count")))
 
-    def q3(self, customer: str, orders: str, lineitem: str) -> Rows:
-        read, col = self.mf.read_parquet, self.mf.col
-        buyers = read(customer).filter(col("c_mktsegment") == "BUILDING")
-        placed = read(orders).filter(col("o_orderdate") < Q3_DATE)
-        return self._rows(
-            read(lineitem)
-            .filter(col("l_shipdate") > Q3_DATE)
-            .join(
-                placed.join(buyers, left_on="o_custkey", right_on="c_custkey"),
-                left_on="l_orderkey",
-                right_on="o_orderkey",
-            )
-            .with_columns(revenue=col("l_extendedprice") * (1 - col("l_discount")))
-            .group_by("l_orderkey", "o_orderdate", "o_shippriority")
-            .agg(revenue=("revenue", "sum"))
-            .top_k(10, "revenue")
-            .select("l_orderkey", "revenue")
+    def window(self, events: str) -> Rows:
+        col, by = self.mf.col, {"order_by": "t"}
+        rows = self.mf.read_parquet(events).with_columns(
+            place=self.mf.row_number().over("k", **by),
+            total=col("a").sum().over("k", **by),
+            before=col("a").lag().over("k", **by),
         )
+        return self._rows(rows.agg(col("place").sum(), col("total").max(), col("before").sum()))
 
-    def q5(self, *tables: str) -> Rows:
-        customer, lineitem, nation, orders, region, supplier = map(self.mf.read_parquet, tables)
-        col, day = self.mf.col, self.mf.col("o_orderdate")
-        asia = region.filter(col("r_name") == "ASIA")
-        nations = nation.join(asia, left_on="n_regionkey", right_on="r_regionkey")
-        buyers = customer.join(nations, left_on="c_nationkey", right_on="n_nationkey")
-        placed = orders.filter((day >= Q5_DATES[0]) & (day < Q5_DATES[1]))
-        placed = placed.join(buyers, left_on="o_custkey", right_on="c_custkey")
-        return self._rows(
-            lineitem.join(placed, left_on="l_orderkey", right_on="o_orderkey")
-            .join(
-                supplier,
-                left_on=["l_suppkey", "c_nationkey"],
-                right_on=["s_suppkey", "s_nationkey"],
-            )
-            .with_columns(revenue=col("l_extendedprice") * (1 - col("l_discount")))
-            .group_by("n_name")
-            .agg(revenue=("revenue", "sum"))
-            .sort("revenue", descending=True)
-        )
+    def as_of(self, events: str, prices: str) -> Rows:
+        read, col = self.mf.read_parquet, self.mf.col
+        joined = read(events).join_asof(read(prices), "t", by="k")
+        return self._rows(joined.agg(col("a").sum(), col("b").sum()))
+
+    def median(self, events: str) -> Rows:
+        groups = self.mf.read_parquet(events).group_by("k").agg(self.mf.col("a").median())
+        return self._rows(groups.agg(self.mf.count(), self.mf.col("a").sum()))
 
 
 class Dask:
@@ -148,39 +119,25 @@ class Dask:
         xy, yz, xz = (rows.rename(columns={"src": a, "dst": b}) for a, b in ("xy", "yz", "xz"))
         return [[len(xy.merge(yz, on="y").merge(xz, on=["x", "z"]))]]
 
-    def _tpch(self, path: str) -> Any:
-        """With Arrow's types: by default, dates and decimals would be slow Python objects."""
-        return self.dd.read_parquet(path, dtype_backend="pyarrow")
+    def window(self, events: str) -> Rows:
+        """By partition, since `groupby.apply` would take far longer."""
 
-    def _with_revenue(self, rows: Any) -> Any:
-        price, discount = (rows[name].astype(float) for name in ("l_extendedprice", "l_discount"))
-        return rows.assign(revenue=price * (1 - discount))
+        def windows(part: Any) -> Any:
+            values = part.sort_values("t").groupby("k")["a"]
+            place, total, before = values.cumcount() + 1, values.cumsum(), values.shift()
+            return place.to_frame("place").assign(total=total, before=before)
 
-    def q3(self, *tables: str) -> Rows:
-        customer, orders, lineitem = map(self._tpch, tables)
-        buyers = customer[customer.c_mktsegment == "BUILDING"]
-        placed = orders[orders.o_orderdate < Q3_DATE]
-        placed = placed.merge(buyers, left_on="o_custkey", right_on="c_custkey")
-        items = lineitem[lineitem.l_shipdate > Q3_DATE]
-        joined = self._with_revenue(
-            items.merge(placed, left_on="l_orderkey", right_on="o_orderkey")
-        )
-        groups = joined.groupby(["l_orderkey", "o_orderdate", "o_shippriority"]).revenue.sum()
-        top = groups.reset_index().nlargest(10, "revenue").compute()
-        return top[["l_orderkey", "revenue"]].to_numpy().tolist()
+        rows = self.dd.read_parquet(events).shuffle("k").map_partitions(windows)
+        return self._reduce(rows, {"place": "sum", "total": "max", "before": "sum"})
 
-    def q5(self, *tables: str) -> Rows:
-        customer, lineitem, nation, orders, region, supplier = map(self._tpch, tables)
-        asia = region[region.r_name == "ASIA"]
-        nations = nation.merge(asia, left_on="n_regionkey", right_on="r_regionkey")
-        buyers = customer.merge(nations, left_on="c_nationkey", right_on="n_nationkey")
-        placed = orders[(orders.o_orderdate >= Q5_DATES[0]) & (orders.o_orderdate < Q5_DATES[1])]
-        placed = placed.merge(buyers, left_on="o_custkey", right_on="c_custkey")
-        joined = lineitem.merge(placed, left_on="l_orderkey", right_on="o_orderkey").merge(
-            supplier, left_on=["l_suppkey", "c_nationkey"], right_on=["s_suppkey", "s_nationkey"]
-        )
-        revenue = self._with_revenue(joined).groupby("n_name").revenue.sum().compute()
-        return list(revenue.sort_values(ascending=False).items())
+    def as_of(self, events: str, prices: str) -> Rows:
+        left, right = (self.dd.read_parquet(path).set_index("t") for path in (events, prices))
+        joined = self.dd.merge_asof(left, right, left_index=True, right_index=True, by="k")
+        return self._reduce(joined, {"a": "sum", "b": "sum"})
+
+    def median(self, events: str) -> Rows:
+        groups = self.dd.read_parquet(events).groupby("k")["a"].median().reset_index()
+        return self._reduce(groups, {"k": "count", "a": "sum"})
 
 
 class Sql(abc.ABC):
@@ -208,30 +165,18 @@ class Sql(abc.ABC):
             e=edges,
         )
 
-    def q3(self, customer: str, orders: str, lineitem: str) -> Rows:
+    def window(self, events: str) -> Rows:
         return self.query(
-            f"""select l_orderkey, sum(l_extendedprice * (1 - l_discount)) as revenue
-                from lineitem join orders on l_orderkey = o_orderkey
-                join customer on o_custkey = c_custkey
-                where c_mktsegment = 'BUILDING'
-                and o_orderdate < date '{Q3_DATE}' and l_shipdate > date '{Q3_DATE}'
-                group by l_orderkey, o_orderdate, o_shippriority order by revenue desc limit 10""",
-            customer=customer,
-            orders=orders,
-            lineitem=lineitem,
+            """select sum(place), max(total), sum(earlier) from (
+                 select row_number() over w as place, sum(a) over w as total,
+                        lag(a) over w as earlier
+                 from e window w as (partition by k order by t))""",
+            e=events,
         )
 
-    def q5(self, *tables: str) -> Rows:
+    def median(self, events: str) -> Rows:
         return self.query(
-            f"""select n_name, sum(l_extendedprice * (1 - l_discount)) as revenue
-                from nation join region on n_regionkey = r_regionkey
-                join customer on c_nationkey = n_nationkey join orders on o_custkey = c_custkey
-                join lineitem on l_orderkey = o_orderkey
-                join supplier on l_suppkey = s_suppkey and c_nationkey = s_nationkey
-                where r_name = 'ASIA'
-                and o_orderdate >= date '{Q5_DATES[0]}' and o_orderdate < date '{Q5_DATES[1]}'
-                group by n_name order by revenue desc""",
-            **dict(zip(TPCH_TABLES, tables, strict=True)),
+            "select count(*), sum(m) from (select median(a) as m from e group by k)", e=events
         )
 
 
@@ -260,6 +205,17 @@ class Spark(Sql):
     def sort(self, facts: str, out: str) -> None:
         self.spark.read.parquet(facts).sort("k").write.parquet(out)
 
+    def as_of(self, events: str, prices: str) -> Rows:
+        """As its users write it: the last price so far, in the union of both sides."""
+        return self.query(
+            """select sum(a), sum(price) from (
+                 select a, last(b, true) over (partition by k order by t, a) as price
+                 from (select k, t, a, null as b from e union all select k, t, null, b from p))
+               where a is not null""",
+            e=events,
+            p=prices,
+        )
+
 
 class DuckDB(Sql):
     def __init__(self) -> None:
@@ -278,6 +234,11 @@ class DuckDB(Sql):
     def sort(self, facts: str, out: str) -> None:
         self.connection.execute(
             f"copy (from '{facts}/*.parquet' order by k) to '{out}' (format parquet)"
+        )
+
+    def as_of(self, events: str, prices: str) -> Rows:
+        return self.query(
+            "select sum(a), sum(b) from e asof left join p using (k, t)", e=events, p=prices
         )
 
 
