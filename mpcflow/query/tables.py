@@ -42,7 +42,7 @@ def bind_table(node: exp.Expr, scope: Scope) -> Result:
             raise unsupported(node.this, advice="A query reads only the tables that it is given.")
         if not node.db and node.name.casefold() in scope.ctes:
             named = aliased(scope.ctes[node.name.casefold()](), node, node.name)
-            named.rows.flow = _read_again(named.rows.flow)
+            named.rows.flow, named.rows.outer = _read_again(named.rows.flow), tuple(scope.all_rows)
             return named
         return _stored(node, scope)
 

@@ -110,6 +110,9 @@ select id, a from t union all by name select s, id + 100 as id from u order by i
 with x(k, n) as (select a, count(*) from t group by a), y as (select * from x where n > 1)
 select x.k, y.k from x join y on x.n < y.n;
 
+-- a named query inside a correlated subquery
+with x as (select a, b from t) select * from x where b > (select avg(b) from x y where y.a = x.a);
+
 -- scalar subqueries
 select id, (select max(b) from u), (select count(*) from u where u.a = t.a),
   (select 7 from u where u.id = t.id + 8), (select sum(u.b + t.b) from u where u.id < t.id),
