@@ -36,6 +36,8 @@ def _usual_flows() -> Iterator[Flow]:
     facts = _keyed(rng.zipf(1.5, _ROWS) % _ROWS)
     lookup = _keyed(np.arange(_ROWS) // 2)
     yield facts.filter(col("row") > 0).shuffle("row").map_partitions(_unchanged)
+    squares = col("decimal") * col("decimal")
+    yield facts.filter(col("text").str.contains("1")).with_columns(square=squares)
     for key in _KEYS:
         left, right = facts.select(key, "row"), lookup.select(key)
         yield facts.shuffle(key)

@@ -6,7 +6,7 @@ All three come from `_TABLE`, at the end of this file.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -157,10 +157,20 @@ def _list(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     return None if item is None else pa.large_list(item)
 
 
-def _struct(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+def _computed_list(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    item = _computed(a.value_type, b.value_type)
+    large = types.is_large_list(a) or types.is_large_list(b)
+    return None if item is None else (pa.large_list if large else pa.list_)(item)
+
+
+def _computed(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
+    return arithmetic_type(plain(a), plain(b))
+
+
+def _struct(a: pa.DataType, b: pa.DataType, meet: _Meeting = common_type) -> pa.DataType | None:
     if a.names != b.names:
         return None
-    fields = [(x.name, common_type(x.type, y.type)) for x, y in zip(a, b, strict=True)]
+    fields = [(x.name, meet(x.type, y.type)) for x, y in zip(a, b, strict=True)]
     return None if any(kind is None for _, kind in fields) else pa.struct(fields)
 
 
@@ -199,7 +209,7 @@ _TABLE = (
     _Row(is_instant, _with_local_time, _with_time, _NONE),
     _Row(types.is_duration, _finer, _finer, _finer),
     _Row(types.is_time, _finer, _finer, _finer),
-    _Row(is_nested_list, _list, _NONE, _NONE),
-    _Row(types.is_struct, _struct, _NONE, _NONE),
+    _Row(is_nested_list, _list, _computed_list, _NONE),
+    _Row(types.is_struct, _struct, partial(_struct, meet=_computed), _NONE),
     _Row(lambda kind: True, _NONE, _NONE, _NONE),
 )

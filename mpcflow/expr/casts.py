@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base import zones
 from mpcflow.base.coercion import arithmetic_type, decimal_for
-from mpcflow.base.nested_types import with_one_utc
+from mpcflow.base.nested_types import is_nested_list, with_one_utc
 from mpcflow.base.plain_types import (
     as_decimal,
     is_bytes,
@@ -21,7 +22,7 @@ from mpcflow.base.plain_types import (
     plain,
 )
 from mpcflow.compute import categories
-from mpcflow.compute.buffers import decoded, nulls_of
+from mpcflow.compute.buffers import decoded, list_lengths, nulls_of
 from mpcflow.compute.digits import digits_of, rescaled
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.retyping import in_runs
@@ -55,6 +56,8 @@ def cast(values: Values, target: pa.DataType) -> Values:
         return pc.not_equal(values, pa.scalar(0, values.type))
     if is_number(values.type) and is_number(target):
         return on_arrays(partial(_cast_number, target=target), values)
+    if is_nested_list(values.type) and types.is_list(target):
+        return on_arrays(partial(_with_items_cast, target), values)
     if is_text(target):
         return _written(values, target)
     if is_instant(values.type) and types.is_timestamp(target):
@@ -136,6 +139,12 @@ def _with_entries_cast(target: pa.DictionaryType, array: pa.DictionaryArray) -> 
     indices = array.indices.cast(target.index_type)
     entries = cast(array.dictionary, target.value_type)
     return pa.DictionaryArray.from_arrays(indices, entries, ordered=target.ordered)
+
+
+def _with_items_cast(target: pa.ListType, lists: pa.Array) -> pa.Array:
+    offsets = pa.array(np.append(0, np.cumsum(list_lengths(lists))), pa.int32())
+    items = cast(pc.list_flatten(lists), target.value_type)
+    return pa.ListArray.from_arrays(offsets, items, target, mask=lists.is_null())
 
 
 def _cast_number(values: pa.Array, target: pa.DataType) -> pa.Array:

@@ -15,7 +15,7 @@ _LISTED = 5
 # Every other function is written as a method of its first argument.
 _FREE = (
     *("coalesce", "concat_str", "greatest", "least"),
-    *("make_date", "make_interval", "make_list", "make_struct"),
+    *("make_date", "make_interval", "make_list", "make_range", "make_struct"),
 )
 
 

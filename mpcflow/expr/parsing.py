@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base import zones
-from mpcflow.base.errors import safe
 
 MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
@@ -75,7 +74,7 @@ def require_read(text: pa.Array, values: pa.Array, target: object) -> pa.Array:
     if values.null_count > text.null_count:
         first = text.filter(pc.and_(text.is_valid(), values.is_null()))[0].as_py()
         raise pa.ArrowInvalid(
-            f"{safe(first[:80])!r} cannot be read as {target}. "
+            f"{first[:80]!r} cannot be read as {target}. "
             "To get null for such values, use strict=False (in SQL, TRY_CAST)"
         )
     return values

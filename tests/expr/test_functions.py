@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import mpcflow as mf
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.jit.decorator import compiled_loops
 from mpcflow.expr.binding import bind
 from mpcflow.expr.builder import Expr, coalesce, col, concat_str, lit
 from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Call
+from tests.helpers import run_checked
 
 ROWS, ZONE = 80, "Europe/Berlin"
 
@@ -258,6 +260,18 @@ def test_what_fails_on_a_row_says_that_it_can(python, message):
     assert bind(expr._node, TABLE.schema, "test").can_fail
     with pytest.raises(MpcflowError, match=message):
         evaluate(expr)
+
+
+def test_functions_run_on_a_cluster(cluster):
+    columns = {
+        "words": col("s").str.extract_all(r"\w+").list.join("-"),
+        "day": col("z").dt.truncate("1d").dt.offset_by("1mo"),
+        "number": coalesce(col("number").cast("int32", strict=False), "k"),
+    }
+    flow = mf.from_data(TABLE).select(**columns)
+    expected = {name: evaluate(expr).to_pylist() for name, expr in columns.items()}
+    for p in (1, 5):
+        assert run_checked(flow, p, client=cluster).collect().to_pydict() == expected
 
 
 def test_everyday_conditions_cannot_fail():

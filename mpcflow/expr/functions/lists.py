@@ -1,11 +1,10 @@
-"""Functions of lists and structs."""
+"""Functions of each row's list."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,70 +12,13 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from mpcflow.base.plain_types import as_decimal, is_number, plain
-from mpcflow.compute.buffers import list_lengths
 from mpcflow.expr.casts import cast
 from mpcflow.expr.functions.comparisons import comparison
+from mpcflow.expr.functions.items import Items, flags_of
 from mpcflow.expr.functions.kernels import INTEGER, LIST, TEXT, elementwise, kernel
 from mpcflow.expr.functions.logic import meeting_type
-from mpcflow.expr.functions.operands import Function, Mismatch, Operand, Rule, constant, never
+from mpcflow.expr.functions.operands import Function, Mismatch, Operand, Rule, never
 from mpcflow.expr.values import Values, aligned
-
-
-class Items(NamedTuple):
-    """Lists of any layout, as their items end to end. A list that is `null` has none."""
-
-    values: pa.Array
-    lengths: np.ndarray
-    null: np.ndarray
-
-    @classmethod
-    def of(cls, lists: pa.Array) -> Items:
-        values = cast(pc.list_flatten(lists), plain(lists.type.value_type))
-        return cls(values, list_lengths(lists), _flags(lists.is_null()))
-
-    @property
-    def starts(self) -> np.ndarray:
-        return np.cumsum(self.lengths) - self.lengths
-
-    @property
-    def owners(self) -> np.ndarray:
-        """The number of each item's list."""
-        return np.repeat(np.arange(len(self.lengths)), self.lengths)
-
-    @property
-    def places(self) -> np.ndarray:
-        """Each item's place in its list, from 0."""
-        return np.arange(len(self.values)) - np.repeat(self.starts, self.lengths)
-
-    def counts(self, flags: np.ndarray) -> np.ndarray:
-        """How many items of each list are flagged."""
-        return np.bincount(self.owners[flags], minlength=len(self.lengths))
-
-    def filter(self, kept: np.ndarray) -> Items:
-        return Items(self.values.filter(kept), self.counts(kept), self.null)
-
-    def without_nulls(self) -> Items:
-        return self.filter(_flags(self.values.is_valid())) if self.values.null_count else self
-
-    def sorted(self) -> Items:
-        """Each list in rising order, with NaN and then null at its end."""
-        keys = pa.table({"list": self.owners, "item": self.values})
-        order = pc.sort_indices(keys, [("list", "ascending"), ("item", "ascending")])
-        return self._replace(values=self.values.take(order))
-
-    def at(self, places: np.ndarray | int) -> pa.Array:
-        """An item of each list, counted from its end if negative. Null if there is none."""
-        places = np.where(places < 0, places + self.lengths, places)
-        absent = (places < 0) | (places >= self.lengths)
-        return self.values.take(pa.array(self.starts + places, mask=absent))
-
-    def lists(self) -> pa.Array:
-        offsets = pa.array(np.append(self.starts, len(self.values))).cast(pa.int32())
-        return pa.ListArray.from_arrays(offsets, self.values, mask=pa.array(self.null))
-
-
-def _flags(flags: pa.Array) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _len(lists: pa.Array) -> pa.Array:
@@ -87,7 +29,7 @@ def _get(lists: pa.Array, index: pa.Array, *, null_on_oob: bool = True) -> pa.Ar
     items, places = Items.of(lists), index.fill_null(2**62).to_numpy()
     if not null_on_oob:
         beyond = (places >= items.lengths) | (places < -items.lengths)
-        if (beyond & ~items.null & _flags(index.is_valid())).any():
+        if (beyond & ~items.null & flags_of(index.is_valid())).any():
             raise pa.ArrowInvalid("a list has no such item. Leave out null_on_oob to get null")
     return items.at(places)
 
@@ -124,7 +66,7 @@ def _sort(lists: pa.Array, *, descending: bool = False, nulls_last: bool = True)
     items = Items.of(lists).sorted()
     items = _reversed(items) if descending else items
     if items.values.null_count and descending == nulls_last:
-        order = np.lexsort([_flags(items.values.is_null()) == nulls_last, items.owners])
+        order = np.lexsort([flags_of(items.values.is_null()) == nulls_last, items.owners])
         items = items._replace(values=items.values.take(order))
     return items.lists()
 
@@ -138,7 +80,7 @@ def _unique(lists: pa.Array) -> pa.Array:
     first = items.places == 0
     differ, _ = comparison("!=", *[Operand(items.values.type)] * 2)
     if len(first) > 1:
-        first[1:] |= _flags(differ(items.values[1:], items.values[:-1]))
+        first[1:] |= flags_of(differ(items.values[1:], items.values[:-1]))
     return items.filter(first).lists()
 
 
@@ -219,11 +161,18 @@ def _found(
     items = Items.of(lists)
     hits = np.zeros(len(items.values), bool)
     if kind is not None:
-        hits = _flags(equal(cast(items.values, kind), wanted.take(items.owners)))
+        hits = flags_of(equal(cast(items.values, kind), wanted.take(items.owners)))
     if place:
         return items._replace(values=pa.array(items.places)).filter(hits).at(0)
-    unknown = items.null | (_flags(wanted.is_null()) & (items.lengths > 0))
+    unknown = items.null | (flags_of(wanted.is_null()) & (items.lengths > 0))
     return pa.array(items.counts(hits) > 0, mask=unknown)
+
+
+def _flatten(lists: pa.Array) -> pa.Array:
+    outer = Items.of(lists)
+    inner = Items.of(outer.values.cast(LIST.type_of(Operand(outer.values.type))))
+    lengths = np.bincount(outer.owners[inner.owners], minlength=len(lists))
+    return Items(inner.values, lengths, outer.null).lists()
 
 
 def _concat(*operands: Operand) -> Rule:
@@ -238,30 +187,6 @@ def _concatenated(kind: pa.DataType, *lists: pa.Array) -> pa.Array:
     values = pa.concat_arrays([cast(part.values, kind) for part in parts]).take(order)
     lengths = np.sum([part.lengths for part in parts], axis=0)
     return Items(values, lengths, np.zeros(len(lengths), bool)).lists()
-
-
-def _make_list(*operands: Operand) -> Rule:
-    return partial(aligned, _listed), [meeting_type(operands)] * len(operands)
-
-
-def _listed(*columns: pa.Array) -> pa.Array:
-    width, rows = len(columns), len(columns[0])
-    values = pa.concat_arrays(columns).take(np.arange(width * rows).reshape(width, rows).T.ravel())
-    return Items(values, np.full(rows, width), np.zeros(rows, bool)).lists()
-
-
-def _make_struct(*operands: Operand, names: tuple[str, ...]) -> Rule:
-    return partial(pc.make_struct, field_names=names), [each.type for each in operands]
-
-
-def _field(name: str, struct: Operand) -> Rule:
-    if types.is_null(struct.type):
-        return partial(constant, pa.scalar(None)), [None]
-    if not types.is_struct(struct.type):
-        raise Mismatch(f"expected a struct, not {struct.type}")
-    if name not in (names := struct.type.names):
-        raise Mismatch(f"there is no field {name!r}. The fields are {', '.join(map(repr, names))}")
-    return partial(pc.struct_field, indices=[names.index(name)]), [struct.type]
 
 
 FUNCTIONS = {
@@ -286,10 +211,8 @@ FUNCTIONS = {
     "list.any": kernel(partial(_truth, "any"), LIST),
     "list.all": kernel(partial(_truth, "all"), LIST),
     "list.join": kernel(_join, LIST, TEXT),
+    "list.flatten": kernel(_flatten, LIST),
     "list.contains": Function(partial(_search, False), never),
     "list.index_of": Function(partial(_search, True), never),
     "list.concat": Function(_concat),
-    "make_list": Function(_make_list, never),
-    "make_struct": Function(_make_struct, never),
-    "struct.field": Function(_field, never),
 }

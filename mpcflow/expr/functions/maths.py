@@ -113,6 +113,11 @@ def _cbrt(numbers: pa.Array) -> pa.Array:
     return pa.array(np.cbrt(numbers.fill_null(0).to_numpy()), mask=nulls_of(numbers))
 
 
+def _gcd(left: pa.Array, right: pa.Array) -> pa.Array:
+    divisors = np.gcd(*(pc.abs_checked(each).fill_null(0).to_numpy() for each in (left, right)))
+    return pc.if_else(pc.and_(left.is_valid(), right.is_valid()), divisors, None)
+
+
 def _bounded(compute: Callable[..., Values], *operands: Operand) -> Rule:
     """The rule of a function that picks among its operands by `<`."""
     kind = meeting_type(operands)
@@ -143,6 +148,7 @@ FUNCTIONS = {
     "is_finite": kernel(partial(arrow, "is_finite"), FLOAT),
     "is_infinite": kernel(partial(arrow, "is_inf"), FLOAT),
     "cbrt": kernel(_cbrt, FLOAT),
+    "gcd": elementwise(_gcd, INTEGER, INTEGER, can_fail=True),
     "atan2": elementwise(partial(arrow, "atan2"), FLOAT, FLOAT),
     "log": elementwise(_log, FLOAT, FLOAT),
     "abs": kernel(partial(arrow, "abs_checked"), _SIGNED, can_fail=_is_signed_integer),

@@ -18,8 +18,8 @@ import pyarrow.compute as pc
 from mpcflow.compute.buffers import stored_bytes
 from mpcflow.compute.jit.decorator import use_compiled
 from mpcflow.compute.substrings import LONGEST_PIECE, hold_in_order
+from mpcflow.expr.functions.items import Items
 from mpcflow.expr.functions.kernels import INTEGER, PATTERN, TEXT, kernel
-from mpcflow.expr.functions.lists import Items
 
 _GROUP = replace(INTEGER, example=pa.scalar(0), checked=True)
 # A byte that no UTF-8 text has.

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.expr.casts import cast, cast_can_fail
-from mpcflow.expr.functions import calendar, formats, lists, logic, maths, patterns, text
+from mpcflow.expr.functions import calendar, formats, lists, logic, maths, nested, patterns, text
 from mpcflow.expr.functions.arithmetic import arithmetic, arithmetic_can_fail
 from mpcflow.expr.functions.calls import call
 from mpcflow.expr.functions.comparisons import comparison, is_in
@@ -73,4 +73,5 @@ FUNCTIONS = {
     **calendar.FUNCTIONS,
     **formats.FUNCTIONS,
     **lists.FUNCTIONS,
+    **nested.FUNCTIONS,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
@@ -12,15 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from mpcflow.base.plain_types import is_text
+from mpcflow.base.plain_types import is_number, is_text
 from mpcflow.expr.casts import cast_can_fail
-from mpcflow.expr.functions.kernels import INTEGER, TEXT, elementwise, kernel
+from mpcflow.expr.functions.kernels import INTEGER, NAME, TEXT, elementwise, kernel
 from mpcflow.expr.functions.operands import Function, Operand, Rule, arrow
 from mpcflow.expr.functions.patterns import split
 from mpcflow.expr.values import Values
 
 # Beyond the length of any text, and too short for Arrow's sums of places to overflow.
 _FAR = 2**40
+_PRINTABLE = replace(TEXT, accepts=lambda kind: is_text(kind) or is_number(kind))
 _SIZE = replace(INTEGER, checked=True)  # the result may be too long for an array
 
 
@@ -116,6 +118,16 @@ def _md5(text: pa.Array) -> pa.Array:
     return _of_each_value(lambda each: md5(each.encode()).hexdigest(), pa.string(), text)
 
 
+def _formatted(values: pa.Array, code: str) -> pa.Array:
+    """By one code, as printf has them (`%5d`) or as Python does (`{:>5}`)."""
+    if re.search(r"\d{4}", code):
+        raise pa.ArrowInvalid(f"{code} is too wide. A code may have up to 999 characters")
+    try:
+        return _of_each_value(code.__mod__ if code[0] == "%" else code.format, pa.string(), values)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise pa.ArrowInvalid(f"{code} does not fit {values.type}: {error}") from None
+
+
 def _concat(*operands: Operand, separator: str = "", ignore_nulls: bool = False) -> Rule:
     large = any(types.is_large_string(each.type) for each in operands)
     kind = pa.large_string() if large else pa.string()
@@ -163,6 +175,7 @@ FUNCTIONS = {
     "str.translate": kernel(_translate, TEXT, TEXT, TEXT),
     "str.code_point": kernel(_code_point, TEXT),
     "str.md5": kernel(_md5, TEXT),
+    "format": kernel(_formatted, _PRINTABLE, NAME, can_fail=True),
     "character": kernel(_character, INTEGER, can_fail=True),
     "concat_str": Function(_concat, _concat_can_fail),
 }

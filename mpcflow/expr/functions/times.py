@@ -18,6 +18,7 @@ from mpcflow.expr.values import Values, aligned, any_true
 
 _TICKS = pa.int64()
 _FLOAT = pa.float64()
+_TIME = pa.time64("us")
 
 
 def calendar_spans(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
@@ -78,6 +79,8 @@ def temporal(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
         return partial(_shift_days, CHECKED[op]), [a, pa.int32()]
     if op == "+" and types.is_integer(a) and types.is_date(b):
         return partial(_shift_days, CHECKED[op]), [pa.int32(), b]
+    if a == _TIME and b == pa.duration("us"):
+        return partial(_around_the_clock, CHECKED[op]), [a, b]
     if types.is_duration(b) or (op == "+" and types.is_duration(a)):
         kinds = [pa.timestamp("us") if types.is_date(kind) else kind for kind in (a, b)]
         return (apply, kinds) if all(map(types.is_temporal, kinds)) else None
@@ -86,6 +89,11 @@ def temporal(op: str, a: pa.DataType, b: pa.DataType) -> Rule | None:
 
 def _days_apart(left: Values, right: Values) -> Values:
     return pc.days_between(right, left)
+
+
+def _around_the_clock(name: str, *values: Values) -> Values:
+    ticks = arrow(name, *(each.cast(_TICKS) for each in values))
+    return pc.modulo(ticks, 86_400 * 10**6).cast(_TIME)
 
 
 def _shift_days(name: str, *values: Values) -> Values:

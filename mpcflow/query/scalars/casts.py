@@ -12,7 +12,7 @@ from sqlglot import exp
 from mpcflow.base.coercion import arithmetic_type
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.plain_types import is_bytes, is_number, is_text
-from mpcflow.query.scalars.intervals import interval
+from mpcflow.query.scalars.intervals import as_written, interval
 from mpcflow.query.scalars.registry import Sub, syntax
 from mpcflow.query.scalars.values import Value, call, constant
 
@@ -39,6 +39,7 @@ _NAMED = {
     **{f"TIMESTAMP_{unit.upper()}": pa.timestamp(unit) for unit in ("s", "ms", "ns")},
 }
 _TYPES = {name: kind for names, kind in _NAMED.items() for name in names.split()}
+_ZONED = _TYPES["TIMESTAMPTZ"]
 
 
 @syntax(exp.Literal)
@@ -95,6 +96,13 @@ def _cast(node: exp.Cast, sub: Sub) -> Value:
     return converted(sub(node.this), arrow_type(node.to), **lenient)
 
 
+@syntax(exp.Try)
+def _try(node: exp.Try, sub: Sub) -> Value:
+    if isinstance(inner := node.this.unnest(), exp.Cast):
+        return converted(sub(inner.this), arrow_type(inner.to), strict=False)
+    raise MpcflowError("TRY is supported only around a cast. Guard other expressions with CASE.")
+
+
 def is_span(kind: pa.DataType) -> bool:
     """Whether SQL would call `kind` an interval."""
     return types.is_duration(kind) or types.is_interval(kind)
@@ -106,6 +114,8 @@ def converted(value: Value, kind: pa.DataType, **options: object) -> Value:
         return value.cast(kind)
     if is_span(kind) and is_text(value.type):
         return interval(value.known("text that is cast to an interval"))
+    if is_text(kind) and types.is_duration(value.type):
+        return as_written(value)
     if is_span(kind) != is_span(value.type):
         raise MpcflowError(
             f"{value.term} is {value.type}, which cannot be cast to {kind}. For an interval's "
@@ -118,9 +128,6 @@ def converted(value: Value, kind: pa.DataType, **options: object) -> Value:
         clock = call("dt.replace_time_zone", value).cast(kind)
         return clock + call("dt.strftime", value, "%z")
     return value.cast(kind, **options)
-
-
-_ZONED = _TYPES["TIMESTAMPTZ"]
 
 
 def as_text(value: Value) -> Value:

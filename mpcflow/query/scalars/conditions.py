@@ -15,7 +15,7 @@ from mpcflow.base.plain_types import is_number, is_text
 from mpcflow.expr.nodes import Literal
 from mpcflow.query.scalars.casts import alike, as_condition, widened
 from mpcflow.query.scalars.registry import Sub, syntax, translates
-from mpcflow.query.scalars.values import Value, call, constant
+from mpcflow.query.scalars.values import Value, call, constant, unless_null
 
 _SYMBOLS = {exp.EQ: "==", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 
@@ -26,7 +26,7 @@ def joined(op: str, conditions: Iterable[Value]) -> Value:
     return reduce(partial(call, op), rest, first)
 
 
-def _condition(node: exp.Expression, sub: Sub) -> Value:
+def _condition(node: exp.Expr, sub: Sub) -> Value:
     plainly = isinstance(node.unnest(), exp.Predicate | exp.Connector | exp.Not)
     return sub(node) if plainly else as_condition(sub(node))
 
@@ -61,6 +61,9 @@ def _comparable(a: Value, b: Value) -> list[Value]:
 
 def compared(op: str, a: Value, b: Value) -> Value:
     """A comparison such as `<`."""
+    if op in ("==", "!=") and types.is_nested(a.type):
+        same = unless_null(call("identical", a, b), a, b)
+        return same if op == "==" else ~same
     return call(op, *_comparable(a, b))
 
 
@@ -173,7 +176,8 @@ def _in(node: exp.In, sub: Sub) -> Value:
     if listed and all(len(each) == len(row) == 1 and each[0].is_constant for each in listed):
         pairs = [_comparable(row[0], each) for (each,) in listed]
         members = call("make_list", *(each for _, each in pairs)).term
-        if isinstance(members, Literal) and len({left.term for left, _ in pairs}) == 1:
+        flat = len({left.term for left, _ in pairs}) == 1 and not types.is_nested(row[0].type)
+        if isinstance(members, Literal) and flat:
             return call("is_in", pairs[0][0], options=(members.scalar.values,))
     return joined("|", (_rows_compared("==", row, each) for each in listed))
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.expr.functions.intervals import INTERVAL
-from mpcflow.query.scalars.values import Value, constant
+from mpcflow.query.scalars.values import Value, call, choose, constant
 
 MONTHS = {
     "millennium": 12_000,
@@ -92,3 +92,14 @@ def times_unit(count: Value, name: str) -> Value:
     """So many of a unit. Only seconds may have a fraction."""
     unit = require_unit(name)
     return count.cast(pa.float64() if unit == "second" else pa.int64()) * interval(f"1 {unit}")
+
+
+def as_written(span: Value) -> Value:
+    """A duration as text: '2 days 03:00:00'."""
+    days = call("dt.total_days", span)
+    rest = span - days * interval("1 day")
+    named = call("concat_str", days, choose(call("abs", days) > 1, " days", " day"))
+    sign = choose(rest < interval("0 s"), "-", "")
+    clock = sign + (constant(0, pa.time64("us")) + call("abs", rest)).cast(pa.string())
+    both = choose(rest.equals(interval("0 s")), named, named + " " + clock)
+    return choose(days.equals(0), clock, both)

@@ -14,6 +14,7 @@ from mpcflow.base.plain_types import is_number
 from mpcflow.expr.functions.maths import OF_A_FLOAT
 from mpcflow.query.scalars.casts import alike, is_span, is_text_literal, widened
 from mpcflow.query.scalars.conditions import nullif
+from mpcflow.query.scalars.intervals import interval
 from mpcflow.query.scalars.registry import Sub, same_as, syntax, translates
 from mpcflow.query.scalars.values import Value, arrow, call, constant
 
@@ -46,6 +47,8 @@ def computed(op: str, a: Value, b: Value) -> Value:
     """An operator such as `+`."""
     if op == "+" and types.is_time(b.type) and types.is_date(a.type):
         return a + (b - constant(0, b.type))
+    if op == "+" and is_text_literal(b) and types.is_timestamp(a.type):
+        b = interval(b.known("an interval"))
     if is_text_literal(a) and is_span(b.type):
         a = a.cast(pa.timestamp("us"))
     if is_text_literal(a) or is_text_literal(b) or (op == "-" and types.is_timestamp(b.type)):
@@ -68,6 +71,8 @@ for _key, _name in _CLASSES.items():
     same_as(_name, 1, _key, _name)
 
 same_as("**", 2, exp.Pow, "pow", "power")
+same_as("gcd", 2, "gcd")
+translates("lcm")(lambda a, b: call("abs", a // call("clip", call("gcd", a, b), 1, None) * b))
 same_as("abs", 1, exp.Abs, "abs")
 same_as("sign", 1, exp.Sign, "sign")
 same_as("log", 1, exp.Ln, "ln")

@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial, reduce
 
 import pyarrow as pa
 from pyarrow import types
 from sqlglot import exp
 
-from mpcflow.base.errors import MpcflowError, require_distinct
+from mpcflow.base.errors import MpcflowError, require_choice, require_distinct
 from mpcflow.base.plain_types import is_text
 from mpcflow.query.scalars.casts import alike, widened
 from mpcflow.query.scalars.registry import Sub, same_as, syntax, translates
-from mpcflow.query.scalars.values import Value, arrow, call, choose, constant
+from mpcflow.query.scalars.values import Value, arrow, call, choose, constant, unless_null
 
+_AGGREGATES: dict[str, Callable[[Value], Value]] = {
+    **{name: partial(call, f"list.{name}") for name in ("min", "max", "sum", "first", "last")},
+    "avg": partial(call, "list.mean"),
+    "bool_or": partial(call, "list.any"),
+    "bool_and": partial(call, "list.all"),
+    "count": lambda values: call("list.len", call("list.drop_nulls", values)),
+}
+
+for _name in _AGGREGATES:
+    _kind = getattr(exp, f"Array{_name.title()}", f"list_{_name}")
+    translates(_kind, f"list_{_name}")(
+        partial(lambda name, values: _AGGREGATES[name](values), _name)
+    )
+
+same_as("list.flatten", 1, exp.Flatten, "flatten")
 same_as("list.len", 1, exp.ArraySize, "array_length")
 same_as("list.contains", 2, exp.ArrayContains, "list_contains", "list_has")
 same_as("list.join", 2, exp.ArrayToString, "array_to_string")
-same_as("list.min", 1, exp.ArrayMin, "list_min")
-same_as("list.max", 1, exp.ArrayMax, "list_max")
-same_as("list.sum", 1, exp.ArraySum, "list_sum")
-same_as("list.mean", 1, "list_avg")
-same_as("list.any", 1, "list_bool_or")
-same_as("list.all", 1, "list_bool_and")
-same_as("list.first", 1, exp.ArrayFirst, "list_first")
-same_as("list.last", 1, exp.ArrayLast, "list_last")
 same_as("list.reverse", 1, exp.ArrayReverse, "list_reverse")
 same_as("list.unique", 1, exp.ArrayDistinct, "list_distinct")
 same_as("list.n_unique", 1, "list_unique", "array_unique")
-translates("list_count")(lambda values: call("list.len", call("list.drop_nulls", values)))
-translates(exp.ArrayAppend, "list_append")(lambda values, last: _concat(values, _list(last)))
-translates(exp.ArrayPrepend, "list_prepend")(lambda values, first: _concat(_list(first), values))
 
 
 @translates(exp.Array, "list_value")
@@ -41,6 +46,38 @@ def _list(*items: Value) -> Value:
 @translates(exp.ArrayConcat, "list_concat", "list_cat")
 def _concat(first: Value, *rest: Value) -> Value:
     return reduce(partial(call, "list.concat"), rest, first)
+
+
+translates(exp.ArrayAppend, "list_append")(lambda values, last: _concat(values, _list(last)))
+translates(exp.ArrayPrepend, "list_prepend")(lambda values, first: _concat(_list(first), values))
+
+
+@translates(exp.GenerateSeries, "generate_series", "range")
+def _series(
+    start: Value, end: Value, step: Value | None = None, *, is_end_exclusive: bool = False
+) -> Value:
+    step = step or constant(1)
+    stop = end if is_end_exclusive else end.cast(pa.int64()) + call("sign", step)
+    return call("make_range", start, stop, step)
+
+
+@translates(exp.ArrayOverlaps, "list_has_any")
+def _has_any(a: Value, b: Value) -> Value:
+    sizes = [call("list.n_unique", each) for each in (a, b, _concat(a, b))]
+    return sizes[0] + sizes[1] > sizes[2]
+
+
+@translates(exp.ArrayContainsAll, "list_has_all", "array_has_all")
+def _has_all(whole: Value, part: Value) -> Value:
+    sizes = [call("list.n_unique", each) for each in (whole, _concat(whole, part))]
+    return unless_null(sizes[0].equals(sizes[1]), part)
+
+
+@translates("list_aggregate", "list_aggr")
+def _aggregate(values: Value, function: Value) -> Value:
+    name = function.known("the name of an aggregate").lower()
+    require_choice(name, _AGGREGATES, "the aggregate of a list")
+    return _AGGREGATES[name](values)
 
 
 @translates(exp.ArrayPosition, "list_position", "list_indexof")
@@ -63,6 +100,12 @@ def _struct(node: exp.Struct, sub: Sub) -> Value:
     names = tuple(each.this.name for each in fields)
     require_distinct(names, "a struct")
     return call("make_struct", *(sub(each.expression) for each in fields), names=names)
+
+
+@translates(exp.Tuple, "row")
+def _row(first: Value, *rest: Value) -> Value:
+    names = tuple(f"element{place}" for place in range(1, len(rest) + 2))
+    return call("make_struct", first, *rest, names=names)
 
 
 def field(struct: Value, name: str) -> Value:

@@ -20,7 +20,7 @@ TRANSLATIONS: dict[type | str, Callable[[Any, Sub], Value]] = {}
 # Flags with which sqlglot records how DuckDB behaves, or that change no result.
 _AS_IN_DUCKDB = {
     *("null_if_pos_overflow", "inferred_group", "value_constructor", "big_int"),
-    *("fractions_supported", "fraction_in_string", "struct_name_inheritance"),
+    *("fractions_supported", "fraction_in_string", "century_from_zero", "struct_name_inheritance"),
 }
 
 
@@ -65,8 +65,9 @@ def _with_values(
             return constant(arg.name)
         return sub(arg) if isinstance(arg, exp.Expression) else arg
 
+    named: dict[str, Any] = {}
     if isinstance(node, exp.Anonymous):
-        name, given, named = node.name.lower(), node.expressions, {}
+        name, given = node.name.lower(), node.expressions
     else:
         name = node.sql_name().lower() if isinstance(node, exp.Func) else node.key
         given, named = _arguments(node, signature, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial, reduce
 from typing import Any
 
@@ -10,7 +11,7 @@ from sqlglot import exp
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.nested_types import is_nested_list
-from mpcflow.base.plain_types import is_bytes
+from mpcflow.base.plain_types import is_bytes, is_number
 from mpcflow.query.scalars.casts import as_text
 from mpcflow.query.scalars.conditions import quantified
 from mpcflow.query.scalars.nested import item
@@ -93,6 +94,47 @@ def _concat_ws(
     separator: Value, first: Value, *rest: Value, coalesce: bool = True, safe: bool = True
 ) -> Value:
     return call("list.join", call("make_list", *map(as_text, (first, *rest))), separator)
+
+
+@translates(exp.Format, "format", "printf")
+def _format(template: Value, *values: Value, is_fmt: bool = False) -> Value:
+    """`format` has codes in braces, and `printf` after a percent sign."""
+    code = r"\{(?::[^{}]*)?\}" if is_fmt else r"%[-+ #0-9.]*[a-zA-Z]"
+    doubled = r"\{\{|\}\}" if is_fmt else "%%"
+    parts, unused = [], list(values)
+    for place, piece in enumerate(re.split(f"({doubled}|{code})", template.known("a format"))):
+        if place % 2 == 0:
+            if re.search("[{}]" if is_fmt else "%", piece):
+                raise MpcflowError(f"the format has a code that is not supported, in {piece!r}.")
+            parts.append(constant(piece))
+        elif re.fullmatch(doubled, piece):
+            parts.append(constant(piece[0]))
+        elif not unused:
+            raise MpcflowError("the format has more codes than there are values.")
+        else:
+            parts.append(_formatted(unused.pop(0), piece))
+    return call("concat_str", *parts)
+
+
+def _formatted(value: Value, code: str) -> Value:
+    if code.endswith("s") or not is_number(value.type):
+        value = as_text(value)
+    elif pa.types.is_decimal(value.type):
+        value = value.cast(pa.float64())
+    return value if code in ("%s", "{}") else call("format", value, code)
+
+
+@translates(exp.Glob)
+def _glob(text: Value, pattern: Value) -> Value:
+    wildcards = {"*": ".*", "?": "."}
+    tokens = re.findall(r"\[!?[^\]]+\]|\\.|.", pattern.known("the pattern of GLOB"), re.S)
+    codes = (
+        re.sub(r"^\[!", "[^", each.replace("^", r"\^"))
+        if each[0] == "[" and len(each) > 1
+        else wildcards.get(each) or re.escape(each[-1])
+        for each in tokens
+    )
+    return call("str.contains", text, f"(?s)^{''.join(codes)}$")
 
 
 @translates(exp.Substring, "substring", "substr")

@@ -117,8 +117,6 @@ translates(exp.Extract, "date_part", "datepart")(
 translates(exp.DayOfWeek)(
     lambda time, *, zero_based=False: _part("dow", time) + int(not zero_based)
 )
-translates(exp.Dayname, "dayname")(lambda time: _strftime(time, constant("%A")))
-translates(exp.Monthname, "monthname")(lambda time: _strftime(time, constant("%B")))
 translates("epoch_us")(partial(_ticks, "us"))
 translates("epoch_ns")(partial(_ticks, "ns"))
 translates(exp.LastDay, "last_day")(lambda time: _dt("month_end")(_time(time).cast(pa.date32())))
@@ -251,6 +249,10 @@ def _strftime(time: Value, format: Value) -> Value:
     if is_text(time.type) and not is_text(format.type):  # DuckDB takes them in either order
         time, format = format, time
     return call("dt.strftime", _time(time), format)
+
+
+translates(exp.Dayname, "dayname")(lambda time: _strftime(time, constant("%A")))
+translates(exp.Monthname, "monthname")(lambda time: _strftime(time, constant("%B")))
 
 
 @translates(exp.StrToTime, "strptime")
