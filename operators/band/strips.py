@@ -96,11 +96,12 @@ def strips_of(left: Relation, right: Relation, band: Band, p: int, *sizes: Size)
     samples = left.map_partitions(_sampler(band, LEFT))
     samples = samples.union(right.map_partitions(_sampler(band, RIGHT)))
     if is_worth_spreading(p, sizes, sample_size):
-        gathered, lay_out = gathered_cells(samples, band.within, "band_join"), _strips_of_cells
+        gathered = gathered_cells(samples, band.within, "band_join")
+        lay_out = partial(_strips_of_cells, band.within)
     else:
         gathered = samples.shuffle(Gather(), name="band_join.sample", control=True)
-        lay_out = _strips_of_samples
-    strips = gathered.map_partitions(Local("layout", partial(lay_out, band.within), _STRIPS))
+        lay_out = partial(_strips_of_samples, band.within)
+    strips = gathered.map_partitions(Local("layout", lay_out, _STRIPS))
     return strips.shuffle(Broadcast(), name="band_join.layout", control=True)
 
 
@@ -118,11 +119,11 @@ def _sample(band: Band, side: int, server: Server, part: pa.Table, rows: int) ->
     return pa.table([sides, keys.astype(np.float64), weights * valid], schema=_SAMPLES)
 
 
-def _strips_of_cells(within: float, server: Server, table: pa.Table) -> pa.Table:
-    if not table.num_rows:
+def _strips_of_cells(within: float, server: Server, cells: pa.Table) -> pa.Table:
+    if not cells.num_rows:
         return empty(_STRIPS)
-    first, last = table["first"].to_numpy(), table["last"].to_numpy()
-    edges, amounts = _edges_at(first, first == last, within), cell_amounts(table)
+    first, last = cells["first"].to_numpy(), cells["last"].to_numpy()
+    edges, amounts = _edges_at(first, first == last, within), cell_amounts(cells)
     totals = _before_each(edges, [_place(edges, first)] * len(amounts), amounts)
     return _as_table(edges, best_strips(totals, totals[:2, -1].sum(), server.count))
 

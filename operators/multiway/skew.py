@@ -231,7 +231,7 @@ def _sampled_load(query: Query, samples: Sequence[_Sample], layout: ResidualGrid
     for axes, sample in zip(query.axes, samples, strict=True):
         rows, servers = layout.route(axes, sample.hashes.__getitem__, len(sample.weights))
         rows = np.arange(len(servers)) if rows is None else rows
-        is_light = np.all(list(sample.light.values()) or [False], axis=0)
+        is_light = np.all(list(sample.light.values()), axis=0) & bool(sample.light)
         placed += np.bincount(servers, (sample.weights * ~is_light)[rows], len(placed))
         light += np.bincount(servers, (sample.weights * is_light)[rows], len(light))
     evenly = np.add.reduceat(light, np.cumsum(cells) - cells) / cells
