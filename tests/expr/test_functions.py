@@ -15,6 +15,7 @@ from mpcflow.expr.binding import bind
 from mpcflow.expr.builder import Expr, coalesce, col, concat_str, lit
 from mpcflow.expr.evaluate import Evaluator
 from mpcflow.expr.nodes import Call
+from tests.helpers import run_checked
 
 ROWS, ZONE = 80, "Europe/Berlin"
 
@@ -270,7 +271,7 @@ def test_functions_run_on_a_cluster(cluster):
     flow = mf.from_data(TABLE).select(**columns)
     expected = {name: evaluate(expr).to_pylist() for name, expr in columns.items()}
     for p in (1, 5):
-        assert flow.plan(p, client=cluster).run(cluster).collect().to_pydict() == expected
+        assert run_checked(flow, p, client=cluster).to_arrow().to_pydict() == expected
 
 
 def test_everyday_conditions_cannot_fail():
