@@ -9,6 +9,7 @@ import argparse
 import multiprocessing
 import statistics
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.depth import developed, held_out
 from benchmarks.depth.measure import DEPTHS, measure
@@ -71,19 +72,14 @@ def summary(results, rows):
     yield "and no more memory", all(a.memory <= b.memory for a, b in costs)
 
 
-def _measure_named(group, name, *arguments):
-    (case,) = (case for case in GROUPS[group] if case.name == name)
-    return measure(case, *arguments, warm=True)
-
-
-def run(group, case, rows, options):
+def run(case, rows, options):
     """A large case has a process of its own, so that its memory can be told from the others'."""
     arguments = rows, options.p, options.seed
     if rows <= SMALL:
         result = measure(case, *arguments)
     else:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            result = pool.apply(_measure_named, (group, case.name, *arguments))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            result = pool.submit(measure, case, *arguments, warm=True).result()
     costs = (
         f"{what} {cost.seconds:.1f} s ({cost.cpu:.1f} s of CPU), {cost.memory / 1e6:,.0f} MB"
         for what, cost in (("plan", result.planning), ("run", result.running))
@@ -110,7 +106,7 @@ def main():
         for group, cases in GROUPS.items():
             names = options.names or [""]
             chosen = [c for c in cases if any(name in f"{group} {c.name}" for name in names)]
-            if results := [run(group, case, rows, options) for case in chosen]:
+            if results := [run(case, rows, options) for case in chosen]:
                 print(f"\n{group}, {rows:,} rows")
                 for text, met in summary(results, rows):
                     print("met   " if met else "MISSED", text)

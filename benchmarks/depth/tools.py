@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -61,8 +62,8 @@ def both_ways(build):
     """The cases of an algorithm that takes `loop=`."""
     name = build.__name__
     return [
-        Case(f"{name}, unrolled", lambda inputs: build(inputs, loop=False)),
-        Case(f"{name}, loop", lambda inputs: build(inputs, loop=True)),
+        Case(f"{name}, unrolled", partial(build, loop=False)),
+        Case(f"{name}, loop", partial(build, loop=True)),
     ]
 
 

@@ -74,7 +74,7 @@ def test_every_turn_is_predicted_from_a_small_share_of_the_rows():
 def test_an_empty_sample_gives_no_figure(depth):
     flow = mf.range(300_000).shuffle("id")
     flow = flow.map_partitions(same).shuffle("id") if depth == 2 else flow
-    plan = flow.map_partitions(only_at_seven).shuffle("id", name="next").plan(16, seed=1)
+    plan = flow.map_partitions(only_at_seven).shuffle("id", name="next").plan(32)
     predicted = named(plan, "next")["predicted"]
     assert predicted["basis"] == "unknown"
     assert 'rows= and keeps= for "only_at_seven"' in predicted["why"]
