@@ -7,29 +7,33 @@ function acts like one that the analyzer knows. If not, it is estimated as if it
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.grouping.keys import factorize, null_keys
 from mpcflow.compute.key_types import cast_keys
 from mpcflow.compute.tables import concat, take
-from mpcflow.logical.schemas import schema_of, traits_of
+from mpcflow.logical.schemas import schema_of, trial_of
 from mpcflow.physical.behaviour import Groups, Pairs
 from mpcflow.physical.declarations.function import Declared
 from mpcflow.physical.declarations.rows import Capped, Each, Joins, PerGroup, Rows, Same, Subset
 from mpcflow.physical.declarations.values import matches
-from mpcflow.physical.nodes import Map, Node, Shuffle
+from mpcflow.physical.nodes import Map, Node, Source, upstream
+from mpcflow.physical.server import Server
 from mpcflow.predict.estimators.calls import on_sketches
 from mpcflow.predict.estimators.cells import MOST_OUTPUT, by_cells
 from mpcflow.predict.estimators.joins import Origins, joined
 from mpcflow.predict.facts import LARGEST_BOUND, Facts, capped
 from mpcflow.predict.rules.groups import GroupsRule
 from mpcflow.predict.rules.rule import Rule, SideOf
-from mpcflow.predict.sketch.sketch import Sketch, are_literal
+from mpcflow.predict.sketch.sketch import CAP, Sketch, are_literal
 from mpcflow.predict.sketch.target import Target
 from mpcflow.predict.sketch.uncertainty import Grade
 
@@ -111,29 +115,43 @@ class PerGroupRule(Rule[PerGroup], of=PerGroup):
     def sample_by(self) -> tuple[str, ...]:
         return self.behaviour.keys if self.behaviour.gives_keys else ()
 
+    def columns_read(self, node: Map, wanted: set[str]) -> list[set[str]]:
+        if wanted <= set(self.behaviour.keys) and self._on_first_rows(node):
+            return [set(self.behaviour.keys)]
+        return super().columns_read(node, wanted)
+
     def sketch(self, target: Target, inputs: Sequence[Sketch], side_of: SideOf) -> Sketch:
-        sketch, *sides = inputs
-        if are_literal(inputs):
+        (sketch, *sides), keys = inputs, self.behaviour.keys
+        groups = self._on_first_rows(target.node)
+        if are_literal(inputs) and not (groups and set(target.wanted) <= set(keys)):
             return target.on_each_server(inputs, Grade.LITERAL).thinned(target.rng)
-        if not sides and (groups := self._as_aggregate(target, sketch)):
-            made = GroupsRule(groups).sketch(target, inputs, side_of)
-            return made.estimated(0, made.uncertainty.why or "from a sample")
-        keys, design = self.behaviour.keys, sketch.design
+        if not (groups or sides):
+            groups = self._as_aggregate(target.node, _fullest(inputs)[1][0])
+        if groups:
+            sketch = sketch.estimated(0, sketch.uncertainty.why or "from a sample")
+            return GroupsRule(groups).sketch(target, [sketch], side_of)
+        design = sketch.design
         all_there = design.rate >= 1 or (design.whole and set(design.whole) <= set(keys))
         if all_there and are_literal(sides) and np.allclose(sketch.weights, 1 / design.rate):
             return by_cells(target, sketch.on_every_server().acted_on(), sides, keys)
         return on_sketches(target, inputs)
 
-    def _as_aggregate(self, target: Target, sketch: Sketch) -> Groups | None:
-        """If the sample's groups give a row each, with its key, and so does one large group."""
-        keys, (server, (part,)) = self.behaviour.keys, _fullest([sketch])
-        if not len(part) or not set(keys) <= _same_type(target.node, 0):
+    def _on_first_rows(self, node: Node) -> Groups | None:
+        """Known before any sample is drawn, an aggregate of a large input needs only its keys."""
+        if "aggregate" not in node.memo:
+            node.memo["aggregate"] = None
+            sources = (each for each in upstream([node]) if isinstance(each, Source))
+            if len(node.inputs) == 1 and any(each.reader.estimated_rows > CAP for each in sources):
+                with suppress(MpcflowError):  # rows that were not routed may fail
+                    node.memo["aggregate"] = self._as_aggregate(node, trial_of(node.inputs[0]))
+        return node.memo["aggregate"]
+
+    def _as_aggregate(self, node: Node, part: pa.Table) -> Groups | None:
+        """If the groups of `part` give a row each, with its key, and so does one large group."""
+        keys = self.behaviour.keys
+        if len(part) < 2 or not set(keys) <= _same_type(node, 0):
             return None
-
-        def call(rows: pa.Table) -> pa.Table:
-            return _function(target.node).call(target.server(server), rows)
-
-        rows = _some(part)
+        call, rows = partial(_function(node).call, Server(0, 1)), _some(part)
         once, distinct = call(rows), take(rows.select(keys), factorize(rows.select(keys))[1])
         if len(once) != len(distinct) or not matches(distinct, once.select(keys))[1].all():
             return None
@@ -141,7 +159,7 @@ class PerGroupRule(Rule[PerGroup], of=PerGroup):
             return None
         twice = call(concat([rows, rows], rows.schema))
         additive = tuple(name for name in once.column_names if _doubles(once[name], twice[name]))
-        return Groups(keys, additive, combiner=not _was_sent_by(target.node, keys))
+        return Groups(keys, additive, combiner=not self.behaviour.whole)
 
 
 class JoinsRule(Rule[Joins], of=Joins):
@@ -243,11 +261,3 @@ def _doubles(once: pa.ChunkedArray, twice: pa.ChunkedArray) -> bool:
         return False
     a, b = (pc.sum(pc.abs(x.cast(pa.float64(), safe=False))).as_py() or 0 for x in (once, twice))
     return bool(a and np.isclose(2 * a, b))
-
-
-def _was_sent_by(node: Node, keys: Sequence[str]) -> bool:
-    """Whether the last stage before `node` has brought its groups together."""
-    while isinstance(node, Map):
-        node = node.inputs[0]
-    sent_by = traits_of(node, 1).keys if isinstance(node, Shuffle) else ()
-    return bool(sent_by) and set(sent_by) <= set(keys)
