@@ -19,7 +19,7 @@ from mpcflow.predict.rehearsal.reached import as_node
 from mpcflow.predict.rehearsal.rehearsal import Rehearsal
 from mpcflow.predict.rehearsal.seen import Held, Trust
 from mpcflow.predict.rehearsal.whole import no_surer_than, rehearse_whole
-from mpcflow.predict.rehearsal.work import MOST_BYTES, MOST_ROWS, Exploded, Failed
+from mpcflow.predict.rehearsal.work import MOST_BYTES, MOST_ROWS, Exploded, Failed, Stop
 from mpcflow.predict.rules.rule import is_opaque
 from mpcflow.predict.sketching.statistics import WHOLE_SAMPLE
 
@@ -48,7 +48,9 @@ class _Methods:
 
     @property
     def _room(self) -> float:
-        return min(MOST_BYTES, self._scanner.resources.most_bytes)
+        """The bytes that a rehearsal may hold. To and from a worker they are copied."""
+        executor = self._scanner.executor
+        return min(MOST_BYTES, executor.resources.most_bytes / (1 if executor.shares_memory else 3))
 
     def forecast(self) -> Forecast:
         """The estimators come first where they may do, as they cost the least."""
@@ -99,9 +101,7 @@ class _Methods:
         """The estimators go on from where the rehearsal stops, or samples by key start over."""
         found, rehearsal = rehearse_whole(self._program, self._scanner, self._room, self._spared)
         stops = {place: stop for place, stop in rehearsal.stopped.items() if not any(place[1])}
-        for (node, _), stop in stops.items():
-            if is_opaque(node) and not isinstance(stop, Failed) and not _is_join(stop):
-                self._uncalled[node.step] = str(stop)
+        self._uncalled |= {n.step: str(s) for (n, _), s in stops.items() if self._is_final(n, s)}
         if self._may_sample_instead(rehearsal):
             found = _filled_in(found, self._by_key())
         left = {node.name for node, _ in stops if isinstance(node, Shuffle)}
@@ -112,6 +112,12 @@ class _Methods:
         loads = {name: no_surer_than(trust, load) for name, load in estimated.stages.items()}
         estimated = replace(estimated, stages=loads, output=no_surer_than(trust, estimated.output))
         return replace(self._merged(found, estimated), rehearsed=True)
+
+    def _is_final(self, node: Node, stop: Stop) -> bool:
+        """Whether the estimators are to leave alone a user's code that a rehearsal stopped at."""
+        if isinstance(stop, Failed):  # they raise a function's error, and only tell of a router's
+            return has_opaque_router(node) and self._is_uncounted(node)
+        return is_opaque(node) and not (isinstance(stop, Exploded) and not is_opaque(stop.node))
 
     def _may_sample_instead(self, rehearsal: Rehearsal) -> bool:
         """Whether a function gave too many rows, but a sample of its input would not."""
@@ -133,12 +139,14 @@ class _Methods:
             held = None if isinstance(node, Source) else rows.get(node.step)
             if held is not None and schema_of(held.seen.node).equals(schema_of(node)):
                 given[node] = as_node(held)
-            elif node.step in self._uncalled and is_function(node):
+            elif node.step in self._uncalled:
                 given[node] = _unpredictable(node, self._uncalled[node.step])
         root = self._outline.root if with_result else _unpredictable(self._outline.root, "")
+        names = [stage.name for stage in stages]
         root, *rest = rewrite([root, *stages], given=given)
         stages = [stage for stage in rest if isinstance(stage, Shuffle)]
-        return self._analyzer.predict(root, stages, self._program.reads)
+        forecast = self._analyzer.predict(root, stages, self._program.reads)
+        return replace(forecast, stages=dict.fromkeys(names, Load()) | dict(forecast.stages))
 
     def _first_turns(self, estimated: Forecast) -> Forecast:
         rounds = [
@@ -170,11 +178,6 @@ class _Methods:
             failure=found.failure,
             peaks=_peaks(found),
         )
-
-
-def _is_join(stop: Exception) -> bool:
-    """Whether a built-in or declared kernel exploded: the estimators can go on from its inputs."""
-    return isinstance(stop, Exploded) and not is_opaque(stop.node)
 
 
 def _unpredictable(node: Node, why: str) -> Unpredictable:

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from distributed import get_worker
 
 import mpcflow as mf
 from mpcflow import col
@@ -229,3 +230,12 @@ def test_a_loop_that_will_not_converge_is_told():
 
     plan = mf.range(3).iterate(lambda s: s.shuffle("id"), max_turns=4, until=never).plan(2)
     assert "until is still false after max_turns=4" in notes(plan)
+
+
+def test_on_a_cluster_functions_are_rehearsed_on_the_workers(cluster):
+    def on_a_worker(part):
+        get_worker()
+        return part
+
+    flow = mf.range(99).shuffle("id").map_partitions(on_a_worker, schema="same").shuffle("id")
+    assert "rehearsed whole" in notes(flow.plan(2, client=cluster))

@@ -47,7 +47,7 @@ class KeySampler:
     ) -> None:
         self._program, self._scanner, self._p = program, scanner, scanner.p
         self._rehearsal = lambda **options: Rehearsal(
-            program, scanner.seed, Work(_WORK, room), spared=spared, **options
+            program, scanner, Work(_WORK, room), spared=spared, **options
         )
         self._columns: dict[Reader, list[str]] = {}
         for source in program.reads:

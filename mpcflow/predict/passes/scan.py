@@ -27,7 +27,6 @@ from mpcflow.predict.properties.widths import varying
 from mpcflow.runtime.deployment import Deployment
 from mpcflow.runtime.exchange.blocks import Tables
 from mpcflow.runtime.executors.executor import Executor
-from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.session import Session, Visit
 from mpcflow.runtime.task.failures import located
 
@@ -52,12 +51,8 @@ class Scanner:
     """Counts, samples and looks up the rows of nodes, and keeps track of the rows read."""
 
     def __init__(self, executor: Executor, p: int, seed: int) -> None:
-        self._executor, self.p, self.seed = executor, p, seed
+        self.executor, self.p, self.seed = executor, p, seed
         self.rows_read = 0
-
-    @property
-    def resources(self) -> Resources:
-        return self._executor.resources
 
     def survey(
         self, stages: Sequence[Shuffle], draws: Sequence[tuple[Node, Draw]]
@@ -124,7 +119,7 @@ class Scanner:
         nodes = list(pruned.values())
         behind = upstream(nodes, inputs_of)
         sources = [node for node in behind if isinstance(node, Source)]
-        require_room(behind, self.p, self.resources)
+        require_room(behind, self.p, self.executor.resources)
         rows = sum(reader.estimated_rows for reader in {source.reader for source in sources})
         if servers is not None:
             nodes = rewrite(nodes, partial(_only_to, servers, self.p))
@@ -134,7 +129,7 @@ class Scanner:
         at = {node: i for i, node in enumerate(pruned)}
         positions = [at[node] for node in bare]
         visit = Visit(nodes, partial(_by_position, collect, positions), servers=servers)
-        deployment = Deployment.of(self._executor, self.p, self.seed, source_bytes(sources))
+        deployment = Deployment.of(self.executor, self.p, self.seed, source_bytes(sources))
         return Session(deployment).visit([visit])[0]
 
     def _is_copied(self, node: Node) -> bool:

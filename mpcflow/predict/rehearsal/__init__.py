@@ -1,1 +1,1 @@
-"""Rehearsal: a program run here, server by server, within a limit on work."""
+"""Rehearsal: a program run server by server, within a limit on work."""

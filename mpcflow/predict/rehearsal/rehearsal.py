@@ -1,4 +1,4 @@
-"""Running a program's segments and turns on rows that are held here."""
+"""Running a program's segments and turns on rows that the client holds."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.segments import Repeat, Segment
 from mpcflow.physical.nodes import Node, Shuffle, Slot, Source, upstream
+from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.rehearsal.seen import Held, Place, Seen, Turns
-from mpcflow.predict.rehearsal.step import StepRun, measured
+from mpcflow.predict.rehearsal.step import StepRun
+from mpcflow.predict.rehearsal.task import measured
 from mpcflow.predict.rehearsal.work import MOST_TURNS, Failed, Stop, Work
 from mpcflow.predict.rules.rule import rule_of
 from mpcflow.runtime.steps import Job, Step, cut
+from mpcflow.runtime.task.failures import step_of
 
 # Each server's part of each source.
 Inputs = dict[Source, Sequence[pa.Table]]
@@ -32,7 +36,7 @@ class Rehearsal:
     def __init__(
         self,
         program: Program,
-        seed: int,
+        scanner: Scanner,
         work: Work,
         *,
         spared: Collection[int] = (),
@@ -40,7 +44,7 @@ class Rehearsal:
         most_turns: int = MOST_TURNS,
         checks: bool = False,
     ) -> None:
-        self._program, self._seed, self._work, self._spared = program, seed, work, spared
+        self._program, self._scanner, self._work, self._spared = program, scanner, work, spared
         self._observe, self._checks = observe, checks
         self._most_turns, self._turns_taken = most_turns, 0
         self._held: dict[Node, Held | Stop] = {}
@@ -57,7 +61,7 @@ class Rehearsal:
         """Rehearse on `inputs`, which it takes over."""
         while inputs:
             source, parts = inputs.popitem()
-            seen = self.seen[source, ()] = Seen(source, (), (), *measured(parts))
+            seen = self.seen[source, ()] = Seen(source, (), (), *np.array(measured(parts)))
             self._held[source] = Held(seen, parts)
         self._pieces(self._program.pieces, ())
         (result,) = self._held.values()
@@ -106,14 +110,16 @@ class Rehearsal:
     ) -> Held | Stop:
         held = {id(each): each.size for each in self._held.values() if isinstance(each, Held)}
         room = self._work.room - sum(held.values())
-        run = StepRun(step, inputs, self._seed, turns, self._work, room)
+        run = StepRun(step, inputs, self._scanner, turns)
         try:
-            seen, parts = run.run(keep=keep, check=self._checks and not any(turns))
+            seen, parts = run.run(
+                self._work, room, keep=keep, check=self._checks and not any(turns)
+            )
         except MpcflowError as error:
-            # A kernel words whatever its input raises as an error of its own.
-            cause = error.__cause__
-            stop = cause if isinstance(cause, Stop) else Failed(str(error).partition("\n")[0])
-            self.failures += [str(stop)] if isinstance(stop, Failed) else []
+            if step_of(error) is None:  # the cluster's fault, not the flow's
+                raise
+            stop: Stop = Failed(str(error).partition("\n")[0])
+            self.failures.append(str(stop))
         except Stop as error:
             stop = error
         else:

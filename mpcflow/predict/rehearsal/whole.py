@@ -46,7 +46,7 @@ def rehearse_whole(
         return keys[seen.place].added_to(_load(seen)) if seen.place in keys else _load(seen)
 
     rehearsal = Rehearsal(
-        program, scanner.seed, Work(WORK, room), spared=spared, observe=count_keys, checks=True
+        program, scanner, Work(WORK, room), spared=spared, observe=count_keys, checks=True
     ).run(scanner.read(program.reads))
     seen, result = rehearsal.seen, rehearsal.result
     loads = {place: Load(why=str(stop)) for place, stop in rehearsal.stopped.items()}
