@@ -107,7 +107,7 @@ def to_floats(limbs: np.ndarray, carry: np.ndarray) -> np.ndarray:
     return value
 
 
-def _add_by_halves(
+def add_by_halves(
     limbs: np.ndarray, carry: np.ndarray, add: Callable[[np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The limbs and the carry of the sums that `add` makes. Sums of half limbs never wrap."""
@@ -134,7 +134,7 @@ def _plus(a: np.int64, b: np.int64, signed: bool) -> tuple[np.int64, int]:
 def _plain_add_by_group(
     limbs: np.ndarray, carry: np.ndarray, codes: np.ndarray, groups: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    return _add_by_halves(limbs, carry, partial(sum_by_code, codes=codes, groups=groups))
+    return add_by_halves(limbs, carry, partial(sum_by_code, codes=codes, groups=groups))
 
 
 @compiled.instead_of(_plain_add_by_group)
@@ -157,7 +157,7 @@ def add_by_group(
     return totals, carries
 
 
-@compiled.instead_of(partial(_add_by_halves, add=np.cumsum))
+@compiled.instead_of(partial(add_by_halves, add=np.cumsum))
 def add_running(limbs: np.ndarray, carry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The limbs and the carry of the sum up to each row."""
     top = limbs.shape[1] - 1

@@ -57,6 +57,9 @@ def flat(column: pa.ChunkedArray) -> pa.Array:
     """The column as one `decoded` array."""
     if column.num_chunks == 1:
         return decoded(column.chunk(0))
+    if column.num_chunks and (pa.types.is_primitive(column.type) or column.type in _BYTES):
+        # A broadcast has a chunk from each server: too many to visit in Python.
+        return column.cast(_LARGE.get(column.type, column.type)).combine_chunks()
     chunks = column.chunks or [pa.nulls(0, column.type)]
     return pa.concat_arrays([widened(chunk) for chunk in chunks])
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
 from mpcflow.compute.ordering.order import Order, run_heads, sorted_rows
-from mpcflow.compute.tables import take
+from mpcflow.compute.tables import compact, take
 from mpcflow.operators.borders import Run, outer_runs
 from mpcflow.operators.vectorised import spread
 from mpcflow.operators.window.frames import Edge, Fixed, Range, Rows, Span, places
@@ -140,6 +140,7 @@ class Pieces(Kernel):
         self, server: Server, table: pa.Table, rows: int, borders: pa.Table
     ) -> Iterator[_Shared]:
         """The runs that other servers have a part of. `table` stands for so many `rows`."""
+        borders = once(server, borders, partial(compact, borders), "borders")
         for run in outer_runs(server, borders, self._layout.keys) if table.num_rows else ():
             if run.is_shared:
                 held = min(len(table), max(1, round(int(run.sizes[run.own]) * len(table) / rows)))

@@ -150,7 +150,7 @@ class ExactSum(State):
         largest = max(int(limbs[0].max(initial=0)), -int(limbs[0].min(initial=0)))
         if len(limbs) == 1 and largest * len(carry) < 1 << 63 and not carry.any():
             return [add(limbs[0]), np.zeros(len(lo), np.int32)]
-        totals, carries = sums._add_by_halves(np.stack(limbs, axis=1), carry, add)
+        totals, carries = sums.add_by_halves(np.stack(limbs, axis=1), carry, add)
         return [*totals.T, carries]
 
 
