@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from mpcflow.compute.ordering.order import Order, search, sort_indices
-from mpcflow.compute.tables import empty, fresh_name, project, take
+from mpcflow.compute.tables import compact, empty, fresh_name, project, take
 from mpcflow.logical.lowering import Size
 from mpcflow.logical.verbs.relation import Relation
 from mpcflow.operators.control.spreading import is_worth_spreading
@@ -43,7 +43,8 @@ class SplitRange(Router):
     def route(self, part: pa.Table, server: Server, *others: pa.Table) -> Routes:
         positions = _positions(server, np.arange(part.num_rows), part.num_rows)
         keys = part.append_column(self._order.columns[-1], pa.array(positions))
-        return search(keys, others[0], self._order)
+        cuts = once(server, others[0], lambda: compact(others[0]), "splitters")
+        return search(keys, cuts, self._order)
 
     def __repr__(self) -> str:
         return f"Range({', '.join(self._order.columns[:-1])})"
