@@ -36,9 +36,8 @@ from mpcflow.planning.budgeting import (
 )
 from mpcflow.planning.draft import Draft, loads_by_round
 from mpcflow.planning.figures import Json, figures
-from mpcflow.planning.memory.inboxes import fatal_inbox
 from mpcflow.planning.memory.model import Model
-from mpcflow.planning.memory.remedies import death_notice, inbox_refusal, remedies
+from mpcflow.planning.memory.remedies import death_notice, inbox_refusal, refusal_ahead, remedies
 from mpcflow.planning.memory.sizing import doubt, memory_figures, warning, workers_needed
 from mpcflow.planning.notes import figure_notes, plan_notes
 from mpcflow.planning.overloads import measured_overload
@@ -252,9 +251,8 @@ class Plan(View, Generic[F]):
             if traits_of(stage, self.p).to_all and load.basis == "exact" and load.bytes is not None:
                 quota_to_broadcast(stage.name, most).take(load.bytes[0])
         seed, draft = self._planner.options.seed, self._draft
-        if inbox := fatal_inbox(draft, executor.resources):
-            planner = self._planner.on(executor)
-            raise BudgetExceeded(inbox_refusal(planner, draft, inbox, written=written), self)
+        if refused := refusal_ahead(self._planner.on(executor), self._model, written=written):
+            raise BudgetExceeded(refused, self)
         deployment = Deployment.of(executor, self.p, seed, self._model.bytes, rows=draft.rows)
         is_firm = deployment.large and not doubt(self._model)
         if is_firm and (text := warning(self._model, executor.resources, written=written)):

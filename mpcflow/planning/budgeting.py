@@ -10,6 +10,7 @@ import numpy as np
 from mpcflow.base.budget import Budget
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.record import Picks
+from mpcflow.planning.advice import second_look
 from mpcflow.planning.draft import Draft
 from mpcflow.planning.overloads import (
     Overload,
@@ -18,7 +19,7 @@ from mpcflow.planning.overloads import (
     key_lines,
     measured_overload,
     place,
-    redraft,
+    spare_functions,
 )
 from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Load
@@ -48,8 +49,10 @@ def predicted_overload(draft: Draft, budget: Budget) -> Overload | None:
 
 def run_refusal(planner: Planner, draft: Draft, budget: Budget, found: Overloaded) -> str:
     """The message for an overload that the run met. Finding what would fit takes a new look."""
-    over = measured_overload(draft, found, budget.unit)
-    again, mode = redraft(planner, draft, over)
+    over, mode = measured_overload(draft, found, budget.unit), second_look(draft, "scan")
+    if over.stages:
+        spare_functions(planner, draft, over)
+    again = planner.draft(draft.p, mode, draft.program.record.picks)
     return refusal(planner, again, budget, mode, over)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Map, upstream
-from mpcflow.planning.advice import second_look
 from mpcflow.planning.draft import Draft
 from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Load
@@ -80,17 +79,13 @@ def basis_in(load: Load, unit: str) -> str:
     return load.basis if unit == "rows" else load.bytes_basis
 
 
-def redraft(planner: Planner, draft: Draft, over: Overload) -> tuple[Draft, str]:
-    """A new look at a draft whose run met `over`, and its mode. No function gets that inbox."""
-    mode = second_look(draft, "scan")
-    stages = [stage for stage in draft.program.outline.stages if stage.name in over.stages]
-    if over.when is not None:
-        # In a loop, what comes before a stage also comes after it.
-        before = set() if over.when.turn else {node.step for node in upstream(stages)}
-        nodes = upstream([draft.logical.planned])
-        functions = {n.step for n in nodes if isinstance(n, Map) and not n.kernel.builtin}
-        planner.spared = functions - before
-    return planner.draft(draft.p, mode, draft.program.record.picks), mode
+def spare_functions(planner: Planner, draft: Draft, over: Overload | None = None) -> None:
+    """Keep the planner from calling a function that would get the inbox `over`; or else any."""
+    names = over.stages if over and over.when and not over.when.turn else ()  # a loop comes back
+    before = upstream(stage for stage in draft.program.outline.stages if stage.name in names)
+    nodes = upstream([draft.logical.planned])
+    functions = {node.step for node in nodes if isinstance(node, Map) and not node.kernel.builtin}
+    planner.spared = functions - {node.step for node in before}
 
 
 def place(over: Overload) -> str:

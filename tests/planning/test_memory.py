@@ -137,14 +137,25 @@ def test_an_inbox_of_955_mb_is_refused_on_workers_of_1_gb(workers, monkeypatch, 
 
 
 @pytest.mark.parametrize("written", [False, True])
-def test_a_run_with_no_forecast_stops_before_such_an_inbox_is_built(written, workers, tmp_path):
+def test_a_run_with_no_forecast_is_refused_at_once(written, workers, tmp_path, monkeypatch):
     workers(2, 20e6)
+    monkeypatch.setattr("mpcflow.api.plan.Runner", None)
     seen = []
     flow = skewed_join(tmp_path, 40_000).map_partitions(seen.append, schema={"n": "int64"})
     with pytest.raises(mf.BudgetExceeded, match=r"(?s)Dask ends a worker of 20 MB.*k = 7 alone"):
         flow.write_parquet(tmp_path / "out", p=8) if written else flow.collect(p=8)
     assert not seen
     assert not (tmp_path / "out").exists()
+
+
+def test_an_inbox_behind_a_function_is_refused_by_the_senders_counts(workers):
+    workers(2, 20e6)
+    seen = []
+    keyed = wide(400_000).with_columns(k=KEY).map_partitions(lambda part: part, schema="same")
+    flow = keyed.shuffle("k").map_partitions(seen.append, schema={"n": "int64"})
+    with pytest.raises(mf.BudgetExceeded, match=r"(?s)receive 3\d\.?\d? MB.*k = 7 alone has about"):
+        flow.collect(p=8)
+    assert not seen
 
 
 def test_workers_without_a_limit_are_never_ended(monkeypatch):
@@ -169,7 +180,7 @@ def test_workers_that_die_are_blamed_on_a_stage_and_a_key():
     ):
         flow.collect(p=8, client=client)
     assert str(died.value).startswith('round 1, stage "by_k": workers keep dying as they receive')
-    assert "k = 7 alone has 10,001 rows" in str(died.value)
+    assert re.search(r"k = 7 alone has (about )?10,0\d\d rows", str(died.value))
 
 
 @pytest.mark.parametrize("predict", ["metadata", "scan"])

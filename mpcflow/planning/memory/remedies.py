@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import MAX_SERVERS
 from mpcflow.compiler.record import Picks
+from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Shuffle
 from mpcflow.planning.draft import Draft
-from mpcflow.planning.memory.inboxes import fatal_inbox_text
+from mpcflow.planning.memory.inboxes import fatal_inbox, fatal_inbox_text
 from mpcflow.planning.memory.model import Model
 from mpcflow.planning.memory.sizing import suggestions
 from mpcflow.planning.memory.volumes import heaviest, is_known
-from mpcflow.planning.overloads import Overload, heaviest_server, key_lines, place, redraft
+from mpcflow.planning.overloads import Overload, heaviest_server, key_lines, place, spare_functions
 from mpcflow.planning.planner import Planner
+from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import counted, size
 from mpcflow.runtime.task.failures import When, WorkersDied
 
@@ -60,6 +61,28 @@ def remedies(planner: Planner, draft: Draft, *, written: bool = False) -> Iterat
                 yield f"{counted(each['workers'], 'worker')} of {size(each['limit'])} would do."
 
 
+def refusal_ahead(planner: Planner, model: Model, *, written: bool) -> str | None:
+    """The message for a run that is predicted to have an inbox that would end a worker.
+
+    A plan made only to be run has no forecast. If it is large, samples tell sooner than the run.
+    """
+    draft, resources = model.draft, planner.executor.resources
+    if model.bytes > resources.fatal_bytes and _is_routed_blindly(draft):
+        spare_functions(planner, draft)
+        draft = planner.draft(draft.p, "sample", draft.program.record.picks)
+    inbox = fatal_inbox(draft, resources)
+    return inbox and inbox_refusal(planner, draft, inbox, written=written)
+
+
+def _is_routed_blindly(draft: Draft) -> bool:
+    """Whether a stage that the user chose has no forecast, and none has a router of the user's."""
+    stages, operators = draft.program.outline.stages, draft.stateful.record.operators
+    chosen = {step for each in operators if not each.forced for step in each.stages}
+    unknown = (s for s in stages if not is_known(draft.forecast.stages[s.name]))
+    blind = any(stage.step not in chosen and not stage.control for stage in unknown)
+    return blind and all(traits_of(stage, draft.p).builtin for stage in stages)
+
+
 def inbox_refusal(planner: Planner, draft: Draft, inbox: Overload, *, written: bool) -> str:
     """The message for an inbox that would end a worker: where, by which keys, and what fits."""
     inbox, advice = _looked_into(planner, draft, inbox, written)
@@ -95,16 +118,24 @@ def _looked_into(
     planner: Planner, draft: Draft, inbox: Overload, written: bool
 ) -> tuple[Overload, list[str]]:
     """The inbox with what predicting adds to it, and remedies. The plan may have no forecast."""
-    advice: list[str] = []
-    drafts = [draft]
-    with suppress(MpcflowError):  # the workers may not be back yet
-        again, _ = redraft(planner, draft, inbox)
-        drafts.append(again)
-        if all(is_known(heaviest(again.forecast)[name].load) for name in inbox.stages):
-            advice = list(remedies(planner, again, written=written))
-    for each in drafts if inbox.stages and not inbox.keys else ():
-        loads = {name: heaviest(each.forecast)[name].load for name in inbox.stages}
-        if all(is_known(load) and load.bytes is not None for load in loads.values()):
-            predicted = heaviest_server(loads, "bytes", inbox.when)
-            return (replace(inbox, keys=predicted.keys) if inbox.amount else predicted), advice
-    return inbox, advice
+    spare_functions(planner, draft, inbox)
+    try:
+        if _known_loads(draft, inbox) is None or not inbox.stages:
+            draft = planner.draft(draft.p, "sample", draft.program.record.picks)
+        if (loads := _known_loads(draft, inbox)) is None:
+            return inbox, []
+        advice = list(remedies(planner, draft, written=written))
+    except MpcflowError:  # the workers may not be back yet
+        return inbox, []
+    if not loads:
+        return inbox, advice
+    predicted = heaviest_server(loads, "bytes", inbox.when)
+    return (
+        replace(inbox, keys=inbox.keys or predicted.keys) if inbox.amount else predicted
+    ), advice
+
+
+def _known_loads(draft: Draft, inbox: Overload) -> dict[str, Load] | None:
+    found = heaviest(draft.forecast)
+    loads = {name: found[name].load if name in found else Load() for name in inbox.stages}
+    return loads if all(is_known(x) and x.bytes is not None for x in loads.values()) else None
