@@ -151,6 +151,15 @@ CASES = {
     "CSV": Case(lambda d: d.csv.shuffle("k").agg(n=("text", "max")), 2, 1, 2, held_out=True),
     "many pairs": Case(pairs, 2, 1, 4),
     "used twice": Case(used_twice, 2, 1, 6),
+    "window": Case(
+        lambda d: d.ints.with_columns(total=col("v0").sum().over("v1", order_by="k")),
+        2,
+        1,
+        4,
+        p=16,
+        written=True,
+        held_out=True,
+    ),
     "growing function": Case(
         lambda d: d.ints.map_partitions(doubled, format="numpy").shuffle("id").agg(**SUMS),
         2,

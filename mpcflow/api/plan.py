@@ -6,7 +6,7 @@ import copy
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, Never
 
@@ -257,7 +257,7 @@ class Plan(View, Generic[F]):
         is_firm = deployment.large and not doubt(self._model)
         if is_firm and (text := warning(self._model, executor.resources, written=written)):
             warnings.warn(text, RuntimeWarning, stacklevel=3)
-        return deployment
+        return replace(deployment, may_grow=self._model.may_grow)
 
     def _learning_types(self, attempt: Callable[[Program], Any]) -> tuple[Program, Any]:
         """Run, and start again whenever a column that was all null shows its type."""

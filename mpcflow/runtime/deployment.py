@@ -20,6 +20,7 @@ class Deployment:
     seed: int
     layout: Layout
     large: bool  # by the prediction; a session may find out more
+    may_grow: bool = False  # users' functions give rows that nobody has predicted
 
     @classmethod
     def of(

@@ -88,8 +88,8 @@ class Session:
         if not jobs:
             return [], {}
         tuning, resources = self._tuning(jobs), self.deployment.executor.resources
-        # Weighing the inboxes takes a task more for each step, which small jobs are spared.
-        weighs = self._large or self.deployment.layout.spills
+        # Weighing the inboxes takes one more task for each step, which small jobs are spared.
+        weighs = self._large or self.deployment.layout.spills or self.deployment.may_grow
         graph = Graph(
             self.deployment,
             jobs,

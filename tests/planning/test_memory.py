@@ -18,6 +18,7 @@ from mpcflow.report.saved import load_report
 from mpcflow.report.text import plan_text
 from mpcflow.runtime.executors.threads import Threads
 from mpcflow.runtime.layout import Resources
+from mpcflow.runtime.task.failures import WorkersDied
 from tests.helpers import CLUSTER
 
 GB = 1e9
@@ -204,3 +205,14 @@ def test_rows_that_grow_wide_are_laid_out_by_their_width_without_a_forecast(work
     workers(2, 20e6)
     with pytest.raises(mf.BudgetExceeded, match="Dask ends a worker of 20 MB"):
         wide(400_000).with_columns(k=KEY).shuffle("k").collect(p=8)
+
+
+def test_a_death_in_the_first_function_needs_no_forecast(monkeypatch):
+    def die(self, tasks, *rest, **options):
+        raise WorkersDied.on(next(key for key in tasks if key[0].startswith("round1")))
+
+    flow = mf.range(100).map_partitions(lambda part: part, schema="same").shuffle("id")
+    plan = flow.plan(4, predict="metadata")
+    monkeypatch.setattr(Threads, "run", die)
+    with pytest.raises(mf.MpcflowError, match=r'^round 1, stage "shuffle": .* as they send it'):
+        plan.run()

@@ -14,10 +14,10 @@ import numpy as np
 
 from mpcflow.compiler.segments import Segment
 from mpcflow.logical.schemas import traits_of
-from mpcflow.physical.nodes import Node, Shuffle, Slot, Source, upstream
+from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.planning.draft import Draft
 from mpcflow.planning.memory.kernels import Stream, working_copy
-from mpcflow.planning.memory.volumes import Volume, volumes
+from mpcflow.planning.memory.volumes import Volume, is_known, volumes
 from mpcflow.runtime.exchange.scatter import BUNDLE_ROWS
 from mpcflow.runtime.exchange.stage import is_for_p2p
 from mpcflow.runtime.layout import Layout, Resources
@@ -68,6 +68,12 @@ class Model:
         self.draft, self.volumes = draft, volumes(draft)
         self.bytes = max(draft.bytes, self._surely_sent())
         self._process = PROCESS_BYTES + _NUMBA_BYTES * is_large(rows=draft.rows, size=self.bytes)
+
+    @property
+    def may_grow(self) -> bool:
+        """Whether a user's function may feed a stage that has no prediction."""
+        calls = any(isinstance(node, Map) and not node.kernel.builtin for node in self.volumes)
+        return calls and not all(is_known(load) for each in self.draft.rounds() for load in each)
 
     def _surely_sent(self) -> float:
         """The most bytes that a round sends of rows whose number is known, if not their servers."""

@@ -130,9 +130,7 @@ def _looked_into(
     if not loads:
         return inbox, advice
     predicted = heaviest_server(loads, "bytes", inbox.when)
-    return (
-        replace(inbox, keys=inbox.keys or predicted.keys) if inbox.amount else predicted
-    ), advice
+    return (replace(inbox, keys=predicted.keys) if inbox.amount else predicted), advice
 
 
 def _known_loads(draft: Draft, inbox: Overload) -> dict[str, Load] | None:
