@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from mpcflow.base.errors import MpcflowError
@@ -20,7 +21,7 @@ from mpcflow.planning.overloads import Overload, heaviest_server, key_lines, pla
 from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import counted, size
-from mpcflow.runtime.task.failures import When, WorkersDied
+from mpcflow.runtime.task.failures import WorkersDied
 
 _WORTH_SAYING = 0.8  # of the present need
 
@@ -85,7 +86,9 @@ def _is_routed_blindly(draft: Draft) -> bool:
 
 def inbox_refusal(planner: Planner, draft: Draft, inbox: Overload, *, written: bool) -> str:
     """The message for an inbox that would end a worker: where, by which keys, and what fits."""
-    inbox, advice = _looked_into(planner, draft, inbox, written)
+    draft, advice = _second_look(planner, draft, inbox, written)
+    if loads := _known_loads(draft, inbox):
+        inbox = replace(inbox, keys=heaviest_server(loads, "bytes", inbox.when).keys)
     lines = fatal_inbox_text(inbox, planner.executor.resources)
     return "\n  ".join([*lines, *(advice or ["Spread the rows, or use workers with more memory."])])
 
@@ -94,46 +97,42 @@ def death_notice(
     planner: Planner, draft: Draft, died: WorkersDied, advice: Sequence[str], *, written: bool
 ) -> str:
     """The message for workers that keep dying: in which stage, its keys, and the plan's advice."""
-    inbox = Overload(died.stages if died.receives else (), 0, 0, False, (), died.when or When(1))
-    inbox, more = _looked_into(planner, draft, inbox, written)
-    where = place(replace(inbox, stages=died.stages))
+    where = Overload(died.stages, 0, 0, False, (), died.when)
+    inbox = where if died.receives else replace(where, stages=())
+    draft, more = _second_look(planner, draft, inbox, written)
     doing = "receive it" if died.receives else "send it" if died.stages else "compute it"
-    lines = [f"{where}: workers keep dying as they {doing}, most often for want of memory."]
-    if inbox.amount:
+    lines = [f"{place(where)}: workers keep dying as they {doing}, most often for want of memory."]
+    if loads := _known_loads(draft, inbox):
+        inbox = heaviest_server(loads, "bytes", died.when)
         lines += [f"Server {inbox.server} gets about {size(inbox.amount)}.", *key_lines(inbox)]
     resources = planner.executor.resources
-    if resources.limited:
+    if loads is not None and resources.limited:
         least = Model(draft).peak(resources, written=written).least(resources)
         lines.append(
-            f"The plan expected a worker to need {size(least)} of its {size(resources.memory)}."
+            f"A worker is predicted to need about {size(least)}, and has {size(resources.memory)}."
         )
     lines += [*advice, *more] or [
-        "A function may take more memory than that, or crash its process. "
+        "A function may take much memory, or crash its process. "
         "Raise p, or give the workers more memory."
     ]
     return "\n  ".join(dict.fromkeys(lines))
 
 
-def _looked_into(
+def _second_look(
     planner: Planner, draft: Draft, inbox: Overload, written: bool
-) -> tuple[Overload, list[str]]:
-    """The inbox with what predicting adds to it, and remedies. The plan may have no forecast."""
+) -> tuple[Draft, list[str]]:
+    """A draft that knows the inbox, if the run's does not and samples can; and the remedies."""
     spare_functions(planner, draft, inbox)
-    try:
-        if _known_loads(draft, inbox) is None or not inbox.stages:
+    with suppress(MpcflowError):  # the workers may not be back yet
+        if not _known_loads(draft, inbox):
             draft = planner.draft(draft.p, "sample", draft.program.record.picks)
-        if (loads := _known_loads(draft, inbox)) is None:
-            return inbox, []
-        advice = list(remedies(planner, draft, written=written))
-    except MpcflowError:  # the workers may not be back yet
-        return inbox, []
-    if not loads:
-        return inbox, advice
-    predicted = heaviest_server(loads, "bytes", inbox.when)
-    return (replace(inbox, keys=predicted.keys) if inbox.amount else predicted), advice
+        if _known_loads(draft, inbox) is not None:
+            return draft, list(remedies(planner, draft, written=written))
+    return draft, []
 
 
 def _known_loads(draft: Draft, inbox: Overload) -> dict[str, Load] | None:
+    """The loads of the inbox's stages at their heaviest, unless one is not known."""
     found = heaviest(draft.forecast)
     loads = {name: found[name].load if name in found else Load() for name in inbox.stages}
     return loads if all(is_known(x) and x.bytes is not None for x in loads.values()) else None
