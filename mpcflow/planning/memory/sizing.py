@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from mpcflow.physical.nodes import Shuffle
+from mpcflow.physical.nodes import Shuffle, upstream
 from mpcflow.planning.figures import Json
 from mpcflow.planning.memory.inboxes import fatal_inbox, fatal_inbox_text
 from mpcflow.planning.memory.model import Model, Need
@@ -83,10 +83,14 @@ def suggestions(model: Model, resources: Resources, written: bool) -> Iterator[J
 
 
 def _place(model: Model, need: Need) -> Json:
-    """The largest stage that the step receives, or else the one that it sends to."""
-    received = [node for node in need.step.inputs if isinstance(node, Shuffle) and not node.control]
-    largest = max(received, key=lambda stage: model.volumes[stage].bytes.max(), default=None)
-    name = need.step.toward if largest is None else largest.name
+    """The largest stage that the step receives; else the next stage, or else the last."""
+    step = need.step
+    before = [n for n in upstream(step.results) if isinstance(n, Shuffle) and not n.control]
+    received = [stage for stage in before if stage in step.inputs]
+    if received:
+        name: str | None = max(received, key=lambda stage: model.volumes[stage].bytes.max()).name
+    else:
+        name = step.toward or (before[-1].name if before else None)
     if (found := heaviest(model.draft.forecast).get(name or "")) is None:
         return {"stage": name, "round": None, "turn": None}
     return {"stage": name, "round": found.when.index, "turn": found.when.turn}
