@@ -34,7 +34,7 @@ from mpcflow.planning.budgeting import (
     run_refusal,
     small_p_that_fits,
 )
-from mpcflow.planning.draft import Draft, loads_by_round
+from mpcflow.planning.draft import Draft
 from mpcflow.planning.figures import Json, figures
 from mpcflow.planning.memory.model import Model
 from mpcflow.planning.memory.remedies import death_notice, inbox_refusal, refusal_ahead, remedies
@@ -373,10 +373,9 @@ def _first_draft(
 
 def _stateful(planner: Planner, draft: Draft, mode: str) -> Json:
     """The stateful plan's figures, and the most that the stateless one may then need."""
-    outline = draft.stateful.outline
-    forecast = planner.analyzer(draft.p, mode).predict(outline.root, outline.stages)
-    rounds, load = len(outline.rounds), peak(loads_by_round(draft.stateful, forecast))
-    if load is None or forecast.input_rows is None:
+    forecast = planner.forecast(draft.stateful, draft.p, mode)
+    rounds, load = len(forecast.rounds), peak(each.stages.values() for each in forecast.rounds)
+    if load is None or forecast.input_rows is None or forecast.at_least:
         return {"r": rounds, "L": load, "limit": None}
     return {
         "r": rounds,

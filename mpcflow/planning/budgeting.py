@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def small_p_that_fits(
 
 def _key_too_heavy(draft: Draft, budget: Budget) -> bool:
     """Whether one key, sent to one server, is over the budget by itself."""
-    for load in [*draft.forecast.stages.values(), draft.forecast.output]:
+    for load in chain(*draft.rounds(), [draft.forecast.output]):
         values = amounts(load, budget.unit)
         for heavy in load.heavy_keys:
             if heavy.server is not None and values is not None and load.rows is not None:

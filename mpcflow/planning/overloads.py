@@ -12,7 +12,7 @@ from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Load
 from mpcflow.predict.totals import amounts, summed
 from mpcflow.report.wording import key_text, safe
-from mpcflow.runtime.task.failures import Overloaded, When
+from mpcflow.runtime.task.failures import InboxTooLarge, Overloaded, When
 
 _KEYS_NAMED = 3
 _WORTH_NAMING = 0.05  # of a server's rows
@@ -65,9 +65,9 @@ def measured_overload(draft: Draft, found: Overloaded, unit: str) -> Overload:
     stages = {stage.name: stage for stage in draft.program.outline.stages}
     names = [name for name, load in found.loads.items() if name is not None and load]
     names.sort(key=lambda name: -found.loads[name])
-    amount = sum(found.loads.values())
+    amount, exact = sum(found.loads.values()), not isinstance(found, InboxTooLarge)
     keys = [
-        Key(key_text(traits_of(stages[name], draft.p).keys, key), rows, True)
+        Key(key_text(traits_of(stages[name], draft.p).keys, key), rows, exact)
         for name, key, rows in found.keys
         if unit == "bytes" or rows >= _WORTH_NAMING * amount
     ]

@@ -35,6 +35,7 @@ _OUTPUT = {
     "predicted": {**_LOADS, "basis": str, "low?": _Count, "high?": _Count, "why?": str},
     "measured": (_LOADS, None),
     "error?": _Number,
+    "join?": {"pairs": _Count, "key": list, "key_pairs": _Count, "server?": int},
     "key_columns?": [str],
     "heavy_keys": [{"key": list, "rows": _Count, "server?": int}],
 }

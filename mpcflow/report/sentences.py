@@ -111,6 +111,21 @@ def overload(stage: Figures) -> str:
     return f"{text}: {', '.join(causes)}" if causes else text
 
 
+def lopsided_joins(each: Figures) -> dict[str, str]:
+    """For a round's joins in which one key makes too many pairs, a sentence by the first stage."""
+    told: dict[str, str] = {}
+    seen = []
+    for stage in each["stages"]:
+        if (join := stage.get("join")) and join not in seen:
+            seen.append(join)
+            told[stage["name"]] = (
+                f"{key_text(stage.get('key_columns') or [], join['key'])} makes "
+                f"~{count(join['key_pairs'])} of the join's ~{counted(join['pairs'], 'pair')}"
+                + ("" if join.get("server") is None else f", on server {join['server']}")
+            )
+    return told
+
+
 def excess(entry: Figures, figures: Figures) -> str | None:
     """By how much a round, or the output, is over the budget."""
     load = over_budget(entry, figures)

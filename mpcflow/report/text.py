@@ -83,9 +83,11 @@ def _stage_table(figures: Figures) -> list[str]:
 
 
 def _round_rows(each: Figures, margin: int, figures: Figures) -> Iterator[Row]:
+    joins = sentences.lopsided_joins(each)
     for number, stage in enumerate(each["stages"]):
         name = f"{'' if number else each['index']:<{margin}}{safe(stage['name'])}"
-        yield from _stage_rows(name, stage, figures)
+        row, *remarks = _stage_rows(name, stage, figures)
+        yield from filter(None, [row, joins.get(stage["name"]), *remarks])
     if len(each["stages"]) > 1:
         yield [f"{'':<{margin}}(together)", "", "", *_heaviest(each, figures)]
     if excess := sentences.excess(each, figures):

@@ -173,7 +173,7 @@ class Graph:
             schema=schema_of(goal),
             bounds=self._deployment.layout.bounds,
             counts=self._budget is not None or exchange.is_weighed or self._is_watched(goal),
-            finds_keys=self._budget is not None,
+            counts_keys=self._budget is not None,
             quota=quota_to_broadcast(goal.name, most_bytes),
             p2p=exchange.name if exchange.through_p2p else None,
         )

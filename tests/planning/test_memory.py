@@ -209,6 +209,7 @@ def test_rows_that_grow_wide_are_laid_out_by_their_width_without_a_forecast(work
 
 def test_a_death_in_the_first_function_needs_no_forecast(monkeypatch):
     def die(self, tasks, *rest, **options):
+        monkeypatch.undo()
         raise WorkersDied.on(next(key for key in tasks if key[0].startswith("round1")))
 
     flow = mf.range(100).map_partitions(lambda part: part, schema="same").shuffle("id")

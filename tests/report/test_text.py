@@ -131,3 +131,10 @@ def test_a_rehearsed_stage_has_no_range():
     predicted = figures["rounds"][0]["stages"][0]["predicted"]
     predicted |= {"low": predicted["L"], "high": predicted["L"], "why": "rehearsed in full"}
     assert re.search(r"shuffle .* rehearsed\n", plan_text(figures))
+
+
+def test_the_key_that_makes_a_joins_pairs_is_named_once():
+    figures = samples.skewed(16)
+    for stage in figures["rounds"][0]["stages"]:
+        stage["join"] = {"pairs": 31_000_000, "key": [7], "key_pairs": 7_500_000, "server": 3}
+    assert plan_text(figures).count("7 makes ~7.5M of the join's ~31M pairs, on server 3") == 1

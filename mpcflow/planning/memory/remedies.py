@@ -12,6 +12,7 @@ from mpcflow.base.limits import MAX_SERVERS
 from mpcflow.compiler.record import Picks
 from mpcflow.logical.schemas import traits_of
 from mpcflow.physical.nodes import Shuffle
+from mpcflow.planning.advice import second_look
 from mpcflow.planning.draft import Draft
 from mpcflow.planning.memory.inboxes import fatal_inbox, fatal_inbox_text
 from mpcflow.planning.memory.model import Model
@@ -21,13 +22,15 @@ from mpcflow.planning.overloads import Overload, heaviest_server, key_lines, pla
 from mpcflow.planning.planner import Planner
 from mpcflow.predict.forecast import Load
 from mpcflow.report.wording import counted, size
+from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.task.failures import WorkersDied
 
 _WORTH_SAYING = 0.8  # of the present need
+_LARGE_P = 512  # predicting for more servers is slow
 
 
 def remedies(planner: Planner, draft: Draft, *, written: bool = False) -> Iterator[str]:
-    """Other strategies and a larger `p` that fit the planner's workers; else larger workers."""
+    """The changes that make the draft fit the planner's workers; else the one that helps most."""
     resources, model = planner.executor.resources, Model(draft)
     peak = model.peak(resources, written=written)
     now, level = peak.least(resources), resources.fatal_bytes
@@ -41,25 +44,42 @@ def remedies(planner: Planner, draft: Draft, *, written: bool = False) -> Iterat
             return math.inf
         return Model(other).peak(resources, written=written).least(resources)
 
-    step = peak.hardest.step
-    stages = {node.step for node in (*step.inputs, step.goal) if isinstance(node, Shuffle)}
-    changes = {
-        f'strategy="{other}" for the {each.name}': need(draft.p, draft.repicked(each, other))
-        for each in draft.stateful.record.operators
-        if stages.intersection(each.stages)
-        for other in each.others
-    }
-    p = min(MAX_SERVERS, draft.p * 2 ** math.ceil(math.log2(max(2, 4 * now / level))))
-    changes[f"p={p}"] = need(p, None)
+    step, changes = peak.hardest.step, {}
+    stages = [node for node in (*step.inputs, step.goal) if isinstance(node, Shuffle)]
+    if now - peak.hardest.unspillable < level:  # else threads cannot hold the rows, however spread
+        for each in draft.stateful.record.operators:
+            for other in each.others if any(s.step in each.stages for s in stages) else ():
+                picks = draft.repicked(each, other)
+                changes[f'strategy="{other}" for the {each.name}'] = need(draft.p, picks)
+        p = draft.p * 2 ** math.ceil(math.log2(max(2, 4 * now / level)))
+        p = min(p, max(_LARGE_P, 4 * draft.p), MAX_SERVERS)
+        if not any(_is_one_key(draft, stage) for stage in stages if stage in step.inputs):
+            changes[f"p={p}"] = need(p, None)
     changes["the result written to files"] = model.peak(resources, written=True).least(resources)
     better = {text: n for text, n in changes.items() if n <= level < now or n < _WORTH_SAYING * now}
     fitting = [text for text, least in better.items() if least <= level]
     for text in fitting or sorted(better, key=better.__getitem__)[:1]:
         yield f"With {text}, {who} would need about {size(better[text])}."
-    if not fitting and now > level:
-        for each in suggestions(model, resources, written):
-            if each["workers"]:
-                yield f"{counted(each['workers'], 'worker')} of {size(each['limit'])} would do."
+
+
+def _larger_workers(model: Model, resources: Resources, written: bool) -> list[str]:
+    """Workers that would do, if these do not."""
+    if model.peak(resources, written=written).least(resources) <= resources.fatal_bytes:
+        return []
+    return [
+        f"As it is, {counted(each['workers'], 'worker')} of {size(each['limit'])} would do."
+        for each in suggestions(model, resources, written)
+        if each["workers"]
+    ]
+
+
+def _is_one_key(draft: Draft, stage: Shuffle) -> bool:
+    """Whether one key makes most of the stage's heaviest inbox, which no `p` then shrinks."""
+    found = heaviest(draft.forecast).get(stage.name)
+    if found is None or found.load.rows is None:
+        return False
+    placed = (key.rows for key in found.load.heavy_keys if key.server is not None)
+    return bool(2 * max(placed, default=0) > found.load.rows.max())
 
 
 def refusal_ahead(planner: Planner, model: Model, *, written: bool) -> str | None:
@@ -87,7 +107,7 @@ def _is_routed_blindly(draft: Draft) -> bool:
 def inbox_refusal(planner: Planner, draft: Draft, inbox: Overload, *, written: bool) -> str:
     """The message for an inbox that would end a worker: where, by which keys, and what fits."""
     draft, advice = _second_look(planner, draft, inbox, written)
-    if loads := _known_loads(draft, inbox):
+    if not inbox.keys and (loads := _known_loads(draft, inbox)):
         inbox = replace(inbox, keys=heaviest_server(loads, "bytes", inbox.when).keys)
     lines = fatal_inbox_text(inbox, planner.executor.resources)
     return "\n  ".join([*lines, *(advice or ["Spread the rows, or use workers with more memory."])])
@@ -121,13 +141,15 @@ def death_notice(
 def _second_look(
     planner: Planner, draft: Draft, inbox: Overload, written: bool
 ) -> tuple[Draft, list[str]]:
-    """A draft that knows the inbox, if the run's does not and samples can; and the remedies."""
+    """A draft that knows the inbox, if the run's does not and a new look can; and the remedies."""
     spare_functions(planner, draft, inbox)
     with suppress(MpcflowError):  # the workers may not be back yet
         if not _known_loads(draft, inbox):
-            draft = planner.draft(draft.p, "sample", draft.program.record.picks)
+            mode = second_look(draft, "scan") if inbox.stages else "sample"
+            draft = planner.draft(draft.p, mode, draft.program.record.picks)
         if _known_loads(draft, inbox) is not None:
-            return draft, list(remedies(planner, draft, written=written))
+            larger = _larger_workers(Model(draft), planner.executor.resources, written)
+            return draft, [*remedies(planner, draft, written=written), *larger]
     return draft, []
 
 

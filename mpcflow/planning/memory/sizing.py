@@ -99,12 +99,12 @@ def _place(model: Model, need: Need) -> Json:
 def doubt(model: Model) -> str:
     """What the figure takes on trust, if anything."""
     forecast = model.draft.forecast
+    if forecast.at_least:
+        return "a loop's later turns are not predicted, and are taken not to grow"
     control = {stage.name for stage in model.draft.program.outline.stages if stage.control}
     for name, found in heaviest(forecast).items():
         if name not in control and not is_known(found.load):
             return f'stage "{name}" is not predicted, and is taken to be even and not to grow'
     if not is_known(forecast.output):
         return "the result is not predicted, and is taken not to grow"
-    if forecast.at_least:
-        return "a loop's later turns are not predicted, and are taken not to grow"
     return ""

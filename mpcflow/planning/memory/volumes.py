@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,20 +12,19 @@ from mpcflow.logical.schemas import schema_of, traits_of
 from mpcflow.physical.behaviour import AtMost, Concatenates, Groups, Summarises
 from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.planning.draft import Draft
-from mpcflow.predict.forecast import Forecast, Load
+from mpcflow.predict.forecast import Forecast, Load, Pairing
 from mpcflow.predict.properties.widths import fixed_bytes, widths_of
 from mpcflow.runtime.task.failures import When
 
 
 @dataclass(frozen=True)
 class Volume:
-    """A node's `rows` on each server, at their most. In a loop's first turn it has `first` in all.
+    """A node's `rows` on each server, in the turn in which it has the most.
 
     A row has `fixed` bytes, and `widths` more in the columns whose values differ in size.
     """
 
     rows: np.ndarray
-    first: float
     fixed: int
     widths: Mapping[str, float]
 
@@ -71,53 +70,62 @@ def volumes(draft: Draft) -> dict[Node, Volume]:
     loads = {name: each.load for name, each in heaviest(draft.forecast).items()}
     (result,) = draft.program.segments[-1].outputs.values()
 
+    def load_of(node: Node) -> Load:
+        if isinstance(node, Shuffle):
+            return loads.get(node.name, Load())
+        return draft.forecast.output if node is result else Load()
+
     def fill(pieces: Sequence[Segment | Repeat]) -> None:
         for piece in pieces:
             if isinstance(piece, Repeat):
                 found.update({each.state: found[each.first] for each in piece.variables})
                 fill(piece.body)
                 for each in piece.variables:  # a later turn starts from what one has made
-                    larger = max(found[each.first], found[each.new], key=lambda v: v.bytes.max())
-                    found[each.state] = replace(larger, first=found[each.first].first)
+                    both = found[each.first], found[each.new]
+                    found[each.state] = max(both, key=lambda volume: volume.bytes.max())
                 fill(piece.body)
                 found.update({each.result: found[each.new] for each in piece.variables})
                 continue
             for node in upstream(piece.outputs.values()):
                 if not isinstance(node, Slot):
-                    load = draft.forecast.output if node is result else Load()
-                    load = loads.get(node.name, load) if isinstance(node, Shuffle) else load
-                    found[node] = _volume(draft, node, [found[n] for n in node.inputs], load)
+                    found[node] = _volume(draft, node, [found[n] for n in node.inputs], load_of)
             found.update({slot: found[node] for slot, node in piece.outputs.items()})
 
     fill(draft.program.pieces)
     return found
 
 
-def _volume(draft: Draft, node: Node, inputs: Sequence[Volume], load: Load) -> Volume:
+def _volume(
+    draft: Draft, node: Node, inputs: Sequence[Volume], load_of: Callable[[Node], Load]
+) -> Volume:
     widths = widths_of(lambda node: node.memo.get("trial"), node, *(v.widths for v in inputs))
-    fixed, total = fixed_bytes(schema_of(node)), draft.forecast.step_rows.get(node.step)
+    fixed, load = fixed_bytes(schema_of(node)), load_of(node)
     if is_known(load) and load.rows is not None:
         rows = load.rows.astype(float)
         if load.bytes is not None and rows.any() and (guess := sum(widths.values())):
             varying = max(0.0, load.bytes.sum(dtype=float) / rows.sum() - fixed)
             widths = {name: width * varying / guess for name, width in widths.items()}
-        return Volume(rows, rows.sum() if total is None else total, fixed, widths)
-    if isinstance(node, Source):
+    elif isinstance(node, Source):
         rows = _dealt(node, draft.p)
-        return Volume(rows, rows.sum(), fixed, widths)
-    if isinstance(node, Shuffle):
+    elif isinstance(node, Shuffle):
         rows = _routed(node, inputs[0].rows)
-        return Volume(rows, rows.sum() / _growth(inputs[:1]), fixed, widths)
-    assert isinstance(node, Map)
-    rows, growth = _computed(node, inputs), _growth(inputs)
-    if total is None or not rows.any():
-        return Volume(rows, rows.sum() / growth, fixed, widths)
-    return Volume(rows * (total * growth / rows.sum()), total, fixed, widths)
+    else:
+        assert isinstance(node, Map)
+        rows, peak = _computed(node, inputs), draft.forecast.peaks.get(node.step)
+        total = peak.rows if peak else draft.forecast.step_rows.get(node.step)
+        if total is not None and rows.any():
+            rows = _scaled(rows, total, load_of(node.inputs[0]).pairing)
+    return Volume(rows, fixed, widths)
 
 
-def _growth(inputs: Sequence[Volume]) -> float:
-    """How many times its rows of the first turn a node is given."""
-    return max(1.0, sum(v.rows.sum() for v in inputs) / max(1.0, sum(v.first for v in inputs)))
+def _scaled(rows: np.ndarray, total: float, pairing: Pairing | None) -> np.ndarray:
+    """`total` rows, spread as `rows` are; but a join's heaviest key has its pairs on one server."""
+    top = pairing and pairing.top
+    if not top or top.server is None:
+        return rows * (total / rows.sum())
+    scaled = rows * (max(0.0, total - top.rows) / rows.sum())
+    scaled[top.server] += min(total, top.rows)
+    return scaled
 
 
 def _dealt(source: Source, p: int) -> np.ndarray:

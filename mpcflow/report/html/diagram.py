@@ -75,17 +75,18 @@ def _rows(figures: Figures) -> Iterator[tuple[str, list[_Box]]]:
     for source in figures.get("sources") or []:
         rows = "" if source["rows"] is None else counted(source["rows"], "row")
         latest[source["name"]] = _Box("source", source["name"], rows)
-    yield "Input", list(latest.values())
+    boxes = list(latest.values())
+    yield "Input", boxes
     for item in folded(figures["rounds"]):
         if isinstance(item, Fold):
             stages = [stage for turn in item.turns for each in turn for stage in each["stages"]]
             label, turns = sentences.fold_name(item).split(", ")
-            feeding = _feeding([s for each in item.turns[0] for s in each["stages"]], latest)
             most = item.heaviest("measured" if figures["measured"] else "predicted")
             load = marked(most.get("L"), most.get("basis", "measured"))
-            box = _Box("fold", turns, "of the loop", f"L {load}", feeding)
+            box = _Box("fold", turns, "of the loop", f"L {load}", list(boxes))
             latest |= {stage["name"]: box for stage in stages}
-            yield label, [box]
+            boxes = [box]
+            yield label, boxes
         else:
             boxes = [_stage_box(stage, figures, latest) for stage in item["stages"]]
             latest |= {box.name: box for box in boxes}

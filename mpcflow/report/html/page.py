@@ -133,6 +133,8 @@ def _findings(figures: Figures) -> Iterator[Markup]:
     for name, entry in charts.round_entries(figures):
         if excess := sentences.excess(entry, figures):
             yield tag("p.finding.hot", tag("b", name), excess)
+        for stage_name, pairs in sentences.lopsided_joins({"stages": [], **entry}).items():
+            yield tag("p.finding.hot", tag("b", f"{name}, {stage_name}"), pairs)
     for when, stage in charts.shown_stages(figures):
         if is_overloaded(stage, figures):
             where = f"{when}, {stage['name']}" if when else "Output"

@@ -27,15 +27,16 @@ from mpcflow.runtime.task.pipeline import Parts
 from mpcflow.runtime.task.quota import Quota
 
 _FREQUENT_KEYS = 8
+_SAMPLED_KEYS, _LEAST_HITS = 512, 8
 
 
 @dataclass(frozen=True)
 class Send:
     """Routes each server's rows, and packs them into an outbox.
 
-    It `counts` what it sends where the run may have to stop before an inbox is built, and under a
-    budget also `finds_keys` that are frequent. With `p2p`, the name of a P2P shuffle, the outbox
-    is handed over and not kept.
+    It `counts` what it sends where the run may have to stop before an inbox is built. It then notes
+    frequent keys too: from a sample, unless it `counts_keys`. With `p2p`, the name of a P2P
+    shuffle, the outbox is handed over and not kept.
     """
 
     where: str
@@ -45,7 +46,7 @@ class Send:
     schema: pa.Schema
     bounds: Sequence[int]
     counts: bool
-    finds_keys: bool
+    counts_keys: bool
     quota: Quota
     p2p: str | None
 
@@ -79,8 +80,9 @@ class Send:
                 continue
             rows, servers = self._route(table, server, sides, receipt)
             scatter.add(table.select(self.schema.names), rows, servers)
-            if self.finds_keys and self.traits.keys and rows is None:
-                frequent.update(_frequent_keys(table.select(self.traits.keys), servers))
+            if self.counts and self.traits.keys and rows is None:
+                find = _frequent_keys if self.counts_keys else _sampled_keys
+                frequent.update(find(table.select(self.traits.keys), servers))
         receipt.frequent = [(*found, n) for found, n in frequent.most_common(_FREQUENT_KEYS)]
         return scatter.outbox()
 
@@ -118,6 +120,15 @@ def _frequent_keys(keys: pa.Table, servers: np.ndarray) -> dict[tuple[tuple[Any,
     top = np.argsort(-rows, kind="stable")[:_FREQUENT_KEYS]
     values = zip(*(column.to_pylist() for column in take(keys, first[top]).columns), strict=True)
     return {(key, int(servers[first[g]])): int(rows[g]) for key, g in zip(values, top, strict=True)}
+
+
+def _sampled_keys(keys: pa.Table, servers: np.ndarray) -> dict[tuple[tuple[Any, ...], int], int]:
+    """As `_frequent_keys`, at next to no cost. A small part is not worth a look."""
+    if keys.num_rows < 8 * _SAMPLED_KEYS:
+        return {}
+    drawn = np.sort(np.random.default_rng(0).integers(keys.num_rows, size=_SAMPLED_KEYS))
+    hits = _frequent_keys(take(keys, drawn), servers[drawn])
+    return {key: n * keys.num_rows // _SAMPLED_KEYS for key, n in hits.items() if n >= _LEAST_HITS}
 
 
 @dataclass(frozen=True)
