@@ -73,7 +73,7 @@ class Case:
     gigabytes: int
     p: int | None = None
     written: bool = False
-    held_out: bool = False  # its peak was not looked at while the model's constants were set
+    held_out: bool = False  # from the first fit of the model's constants
 
 
 def centred(frame: Any) -> Any:

@@ -43,16 +43,20 @@ class Runner:
 
     def _pieces(self, pieces: Sequence[Segment | Repeat], turns: tuple[int, ...]) -> None:
         """Run `pieces` in these `turns` of the loops around them, each counted from 0."""
-        slots = self._session.slots
         for piece in pieces:
             if isinstance(piece, Repeat):
                 self._loop(piece, turns)
-                continue
-            moved = {slot: slots[n] for slot, n in piece.outputs.items() if isinstance(n, Slot)}
-            made = {slot: node for slot, node in piece.outputs.items() if slot not in moved}
-            held = self._submit(piece, list(map(self._session.keeping, made.values())), turns)
-            slots.clear()
-            slots.update(moved | dict(zip(made, held, strict=True)))
+            else:
+                self._segment(piece, turns)
+
+    def _segment(self, segment: Segment, turns: tuple[int, ...]) -> None:
+        """Afterwards only the slots refer to its outputs, so a later turn can let go of them."""
+        slots, outputs = self._session.slots, segment.outputs
+        moved = {slot: slots[node] for slot, node in outputs.items() if isinstance(node, Slot)}
+        made = {slot: node for slot, node in outputs.items() if slot not in moved}
+        held = self._submit(segment, list(map(self._session.keeping, made.values())), turns)
+        slots.clear()
+        slots.update(moved | dict(zip(made, held, strict=True)))
 
     def _submit(self, segment: Segment, jobs: Sequence[Job], turns: tuple[int, ...]) -> list[Held]:
         held, receipts = self._session.run(

@@ -30,16 +30,18 @@ PROCESS_BYTES, _NUMBA_BYTES = 220e6, 150e6
 _DECODED_BYTES = 64e6  # a reader's batch, and a writer's
 _ROUTING_BYTES = 32  # for each row: its hash, its server and its place
 _P2P_COPIES = 4  # an outbox, its records, the messages of those, and the messages that come in
-_ALLOCATOR = 1.35  # times what tasks use: freed memory is not given back at once
+# Times what is in use: freed memory is not given back at once, and less so with room to spare.
+_ALLOCATOR, _ROOMY_ALLOCATOR = 1.35, 1.55
 
 
 @dataclass(frozen=True)
 class Need:
     """The bytes of the fullest worker while it runs `step`, if nothing is spilled."""
 
+    step: Step
     unspillable: float
     total: float
-    step: Step
+    roomy: float  # the total, far below the limit
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Peak:
 
     def resident(self, resources: Resources) -> float:
         """The most that a worker has in memory. Dask spills before the limit, if it can."""
-        return min(self.fullest.total, max(self.least(resources), resources.fatal_bytes))
+        return min(self.fullest.roomy, max(self.least(resources), resources.fatal_bytes))
 
     def spills(self, resources: Resources) -> bool:
         return self.resident(resources) < self.fullest.total
@@ -120,7 +122,8 @@ class _Site:
             shared = sum(self._broadcast(node) for node in step.inputs)
             running = _top(managed + private, threads) + shared
             total = max(running, _top(private, threads) + stored[step.after_round])
-            found.append(Need(process + _ALLOCATOR * running, process + _ALLOCATOR * total, step))
+            sizes = _ALLOCATOR * running, _ALLOCATOR * total, _ROOMY_ALLOCATOR * total
+            found.append(Need(step, *(process + size for size in sizes)))
         return found
 
     def _task(self, step: Step, written: bool) -> tuple[np.ndarray, np.ndarray]:
