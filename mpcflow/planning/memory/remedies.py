@@ -92,7 +92,7 @@ def refusal_ahead(planner: Planner, model: Model, *, written: bool) -> str | Non
         spare_functions(planner, draft)
         draft = planner.draft(draft.p, "sample", draft.program.record.picks)
     inbox = fatal_inbox(draft, resources)
-    return inbox and inbox_refusal(planner, draft, inbox, written=written)
+    return None if inbox is None else inbox_refusal(planner, draft, inbox, written=written)
 
 
 def _is_routed_blindly(draft: Draft) -> bool:

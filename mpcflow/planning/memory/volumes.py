@@ -120,7 +120,7 @@ def _volume(
 
 def _scaled(rows: np.ndarray, total: float, pairing: Pairing | None) -> np.ndarray:
     """`total` rows, spread as `rows` are; but a join's heaviest key has its pairs on one server."""
-    top = pairing and pairing.top
+    top = pairing.top if pairing else None
     if not top or top.server is None:
         return rows * (total / rows.sum())
     scaled = rows * (max(0.0, total - top.rows) / rows.sum())
