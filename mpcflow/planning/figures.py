@@ -147,8 +147,9 @@ def _entry(inputs: list[str], predicted: Load, measured: Load | None) -> Json:
 
 def lopsided_key(load: Load) -> HeavyKey | None:
     """The key that overloads one server with pairs, in the join that a stage's rows go into."""
-    top = load.pairing and load.pairing.top
-    if load.rows is None or load.pairing is None or top is None or top.server is None:
+    if load.rows is None or load.pairing is None:
+        return None
+    if (top := load.pairing.top) is None or top.server is None:
         return None
     matters = load.key_columns and top.rows > load.rows.max()
     return top if matters and is_overload(top.rows, load.pairing.pairs / len(load.rows)) else None

@@ -118,7 +118,7 @@ class Analyzer:
         self, alternatives: Mapping[str, Node], inputs: Sequence[Node]
     ) -> tuple[str, str] | None:
         """The name of the best of a user's alternatives and why, if samples can tell."""
-        return self._sampler and least_load(self._sampler, alternatives, inputs)
+        return least_load(self._sampler, alternatives, inputs) if self._sampler else None
 
     def is_contradicted(self) -> bool:
         """Whether to choose again, now that the scan decides.

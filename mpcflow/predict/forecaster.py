@@ -225,7 +225,7 @@ class Forecaster:
         joins = [node for node in self._nodes if rule_of(node).join_keys]
         outputs = {side: self._sketch(join) for join in joins for side in join.inputs}
         pairings = {
-            side: Pairing(round(sketch.total), sketch.heavy and sketch.heavy.keys[0])
+            side: Pairing(round(sketch.total), sketch.heavy.keys[0] if sketch.heavy else None)
             for join in joins
             if rule_of(join).pairs_rows and (sketch := self._sketch(join)) is not None
             for side in join.inputs

@@ -50,7 +50,9 @@ class Extrapolation:
         """The loads of `program`, which is what was rehearsed."""
         rounds = self._rounds()
         places = [(stage, turns) for stages, turns in rounds for stage in stages]
-        loads = {place: self._or_as_before(place[0], self._load(place)) for place in places}
+        loads: dict[Place, Load] = {
+            place: self._or_as_before(place[0], self._load(place)) for place in places
+        }
         result = self._top.result
         output = Load(why=_reason(result)) if isinstance(result, Stop) else self._load(result.place)
         shown = _without_blank_turns(rounds, loads)

@@ -62,7 +62,8 @@ def scaled(rows: np.ndarray, rates: Sequence[float], clump: float) -> Scaled | N
     low = max(ends[1].max() - margin * bulk.low, ends[1].mean())
     spread = Spread(ends[0], low, ends[2].max() + margin * bulk.high)
     regular = bulk.regular and all(excess.regular for excess in excesses if excess)
-    return Scaled(spread, Count(*ends.sum(axis=1), regular), clump)
+    total, least, most = ends.sum(axis=1)
+    return Scaled(spread, Count(total, least, most, regular), clump)
 
 
 def _shares(rows: np.ndarray) -> tuple[np.ndarray, float]:

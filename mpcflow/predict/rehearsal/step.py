@@ -88,7 +88,9 @@ class StepRun:
             )
             for index, node in enumerate(step.kernels)
         ]
-        sending = stage and Sending(stage.name, stage.step, stage.router, traits_of(stage, self._p))
+        sending = None
+        if stage is not None:
+            sending = Sending(stage.name, stage.step, stage.router, traits_of(stage, self._p))
         collect = Collect(meter, schema_of(self._node), sending, keep)
         results, seed = [places[node] for node in step.results], self._scanner.seed
         return Pipeline(
