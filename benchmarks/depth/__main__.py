@@ -54,7 +54,8 @@ def summary(results, rows):
     deep = Score([stage for depth, stage in data if depth != DEPTHS[0]])
     print(Score.HEADING)
     for depth, score in (scores | {"2 or more": deep}).items():
-        print(f"  {depth:14}{score}")
+        if score.count:
+            print(f"  {depth:14}{score}")
     yield "no exact figure or bound is contradicted", not any(s.contradicted for _, s in stages)
     yield "90% of ranges hold at every depth", all(s.held >= 0.9 for s in scores.values())
     if rows <= SMALL:

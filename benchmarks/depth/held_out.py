@@ -1,4 +1,7 @@
-"""Algorithms that were written after the estimators were finished, and had no say in them."""
+"""Algorithms that were written after the estimators were finished.
+
+They showed two faults that were then mended: docs/prediction.md has the figures from before.
+"""
 
 import numpy as np
 

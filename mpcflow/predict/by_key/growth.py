@@ -20,23 +20,34 @@ _WIDTH = 2.5
 _LEAST_NOISE = 0.004
 # An exponent with more noise than this could be taken for its neighbour.
 _MOST_NOISE = 0.25
+# With more than this, it may look like a whole number by chance.
+_CLEAR = 0.04
 # The drift of a count of equally likely keys as it saturates, and that of a mix.
 _SATURATES, _MIXES = -1.5, 1.0
 
 
 @dataclass(frozen=True)
 class Count:
-    """An estimate and its range. It is `regular` if it grows with a whole power of the rate."""
+    """An estimate and its range. It is `regular` if it clearly grows with a power of the rate."""
 
     rows: float
     low: float
     high: float
     regular: bool = True
 
-    def capped(self, most: Count) -> Count:
-        """For a count that is no larger than `most`."""
-        rows, high = min(self.rows, most.rows), min(self.high, most.high)
-        return Count(rows, self.low * rows / self.rows, max(rows, high), self.regular)
+    def given(self, source: Count, share: float, *, shrinks: bool) -> Count:
+        """As what a kernel makes of `source`: that `share` of it, in the largest sample.
+
+        If it is not regular, the share may have stopped growing. If the kernel `shrinks` its input
+        in every sample, it is taken to do so in the run.
+        """
+        if self.regular:
+            return self
+        rows, high = self.rows, self.high
+        if shrinks:
+            rows, high = min(rows, source.rows), min(high, source.high)
+        low = min(self.low * rows / self.rows, source.low * share)
+        return Count(rows, low, max(rows, high), regular=False)
 
 
 def extrapolate(counts: Sequence[float], rates: Sequence[float], clump: float = 1) -> Count | None:
@@ -59,7 +70,7 @@ def extrapolate(counts: Sequence[float], rates: Sequence[float], clump: float = 
         hidden = 1 + min(noise, 0.03) * math.expm1(span)
         chance = math.exp(_WIDTH * math.sqrt(clump / top) * (whole != 0))
         rows = top * math.exp(whole * span)
-        return Count(rows, rows / hidden / chance, rows * hidden * chance)
+        return Count(rows, rows / hidden / chance, rows * hidden * chance, noise <= _CLEAR)
     power, noise = slopes[-1]
     middle = (start - points[-2][0]) / 2
     drift, doubt = _drift(slopes, (start - points[0][0]) / 2)

@@ -82,10 +82,11 @@ class Extrapolation:
         if found is None:
             return
         total = same[0].total if same else found.total
-        # A kernel that never gave more rows than it got is taken not to, unless it clearly will.
-        largest = max(known, key=lambda parent: self._scaled[parent].total.rows, default=None)
-        if not total.regular and largest and (totals <= self._totals[largest]).all():
-            total = total.capped(self._scaled[largest].total)
+        largest = max(known, key=lambda parent: self._totals[parent][-1], default=None)
+        if largest is not None and not same:
+            given = self._totals[largest]
+            source, share = self._scaled[largest].total, totals[-1] / given[-1]
+            total = total.given(source, share, shrinks=bool((totals <= given).all()))
         self._scaled[place] = found.with_total(total)
 
     def _rounds(self) -> list[_Round]:
@@ -113,7 +114,8 @@ class Extrapolation:
         low, high = spread.low / factor, spread.high * factor
         if high > _HOPELESS * max(low, 1):
             return Load(why=f"the samples do not show how its rows grow{advice}")
-        if has_opaque_router(place[0]):  # it may go by a row's place in a part, which is shorter
+        # A router may go by a row's place in a part, and a sample's parts are shorter.
+        if has_opaque_router(place[0]) or not found.is_settled:
             low = min(low, found.total.low / len(spread.rows) / factor)
         seen, rows = self._top.seen[place], whole_numbers(spread.rows)
         assert seen.bytes is not None

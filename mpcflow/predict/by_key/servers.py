@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,21 +13,30 @@ from mpcflow.predict.sketch.spread import Spread
 
 # A server stands out if it is so many deviations above the median in every sample.
 _OUTSTANDING = 4
+# A share that differs between the samples by less than this, beyond noise, is the same.
+_SETTLED = 0.01
 
 
 @dataclass(frozen=True)
 class Scaled:
-    """A node's rows in the run: on each server, and on all. `clump` is as in `extrapolate`."""
+    """A node's rows in the run: on each server, and on all. `clump` is as in `extrapolate`.
+
+    Unless it `is_settled`, a server that stands out has another share in each sample. Its keys may
+    then be values, such as counts, that are not what they will be in the run.
+    """
 
     spread: Spread
     total: Count
     clump: float = 1.0
+    is_settled: bool = True
 
     def with_total(self, total: Count) -> Scaled:
         """Spread in the same way."""
         own, spread = self.total, self.spread
         low, high = spread.low * total.low / own.low, spread.high * total.high / own.high
-        return Scaled(Spread(spread.rows * (total.rows / own.rows), low, high), total, self.clump)
+        return replace(
+            self, spread=Spread(spread.rows * total.rows / own.rows, low, high), total=total
+        )
 
 
 def scaled(rows: np.ndarray, rates: Sequence[float], clump: float) -> Scaled | None:
@@ -63,7 +72,9 @@ def scaled(rows: np.ndarray, rates: Sequence[float], clump: float) -> Scaled | N
     spread = Spread(ends[0], low, ends[2].max() + margin * bulk.high)
     regular = bulk.regular and all(excess.regular for excess in excesses if excess)
     total, least, most = ends.sum(axis=1)
-    return Scaled(spread, Count(total, least, most, regular), clump)
+    moves = np.ptp(np.log(rows[:, apart] / rows.sum(axis=1, keepdims=True)), axis=0)
+    is_settled = (moves <= _SETTLED + 2 / np.sqrt(rows[0, apart])).all()
+    return Scaled(spread, Count(total, least, most, regular), clump, bool(is_settled))
 
 
 def _shares(rows: np.ndarray) -> tuple[np.ndarray, float]:
