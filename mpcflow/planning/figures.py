@@ -47,7 +47,7 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
         "input": _input(program, forecast, ledger, sources),
         "sources": sources,
         "rounds": [_round(index, each, names) for index, each in enumerate(rounds, 1)],
-        "output": _entry(_feeders([program.outline.root], names), forecast.output, result),
+        "output": load_figures(_feeders([program.outline.root], names), forecast.output, result),
         "predicted": predicted,
         "measured": measured,
         "operators": [
@@ -92,24 +92,26 @@ def _as_load(counts: Counts) -> Load:
 
 def _round(index: int, each: _Round, names: Mapping[int, str]) -> Json:
     turn, stages = each
-    predicted = [load for _, load, _ in stages]
-    measured = [load for _, _, load in stages if load is not None]
+    shown = [
+        {
+            "name": stage.name,
+            "router": repr(stage.router),
+            "control": stage.control,
+            "code": stage.line,
+            **load_figures(_feeders([stage.data, *stage.sides], names), load, got),
+        }
+        for stage, load, got in stages
+    ]
+    loads = round_figures([load for _, load, _ in stages], [got for _, _, got in stages if got])
+    return {"index": index, "turn": turn, **loads, "stages": shown}
+
+
+def round_figures(predicted: Sequence[Load], measured: Sequence[Load]) -> Json:
+    """The heaviest server over all the stages of a round."""
     basis = weakest(load.basis for load in predicted)
     return {
-        "index": index,
-        "turn": turn,
         "predicted": None if basis == "unknown" else {"basis": basis, **_peaks(predicted)},
         "measured": _peaks(measured) if measured else None,
-        "stages": [
-            {
-                "name": stage.name,
-                "router": repr(stage.router),
-                "control": stage.control,
-                "code": stage.line,
-                **_entry(_feeders([stage.data, *stage.sides], names), load, got),
-            }
-            for stage, load, got in stages
-        ],
     }
 
 
@@ -117,7 +119,8 @@ def _peaks(loads: Sequence[Load]) -> Json:
     return {"L": peak([loads]), "L_bytes": peak([loads], "bytes")}
 
 
-def _entry(inputs: list[str], predicted: Load, measured: Load | None) -> Json:
+def load_figures(inputs: list[str], predicted: Load, measured: Load | None) -> Json:
+    """The loads and the keys of a stage, or of the output."""
     expected, got = peak([[predicted]]), peak([[measured or Load()]])
     span = {"low": predicted.low, "high": predicted.high} if predicted.basis == "estimate" else {}
     return {

@@ -27,12 +27,16 @@ def amounts(load: Load, unit: str) -> np.ndarray | None:
 
 
 def summed(loads: Iterable[Load], unit: str) -> np.ndarray | None:
-    """What each server receives in all of `loads` together. None if one is unknown."""
+    """What each server receives in all of `loads` together. None if one is unknown.
+
+    A stage with fewer receivers than another reaches only the first servers.
+    """
     total = np.zeros(1, np.int64)
     for load in loads:
         if (each := amounts(load, unit)) is None:
             return None
-        total = total + each
+        short, long = sorted([total, each], key=len)
+        total = long + np.pad(short, (0, len(long) - len(short)))
     return total
 
 
