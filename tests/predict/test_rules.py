@@ -67,7 +67,8 @@ def test_a_new_rule_gives_facts():
     assert (predicted["basis"], predicted["rows"]) == ("exact", [300] * 4)
 
 
-def test_a_behaviour_without_a_rule_is_estimated_from_calls():
+def test_a_behaviour_without_a_rule_is_estimated_from_calls(monkeypatch):
+    monkeypatch.setattr("mpcflow.predict.program.SMALL_FLOW", 0)
     predicted = next_stage(Unheard())["predicted"]
     assert predicted["basis"] == "estimate"
     assert sum(predicted["rows"]) == pytest.approx(18_000, rel=0.1)

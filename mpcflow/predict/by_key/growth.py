@@ -21,7 +21,7 @@ _LEAST_NOISE = 0.004
 # An exponent with more noise than this could be taken for its neighbour.
 _MOST_NOISE = 0.25
 # With more than this, it may look like a whole number by chance.
-_CLEAR = 0.04
+_CLEAR = 0.1
 # The drift of a count of equally likely keys as it saturates, and that of a mix.
 _SATURATES, _MIXES = -1.5, 1.0
 

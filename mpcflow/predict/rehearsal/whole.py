@@ -19,13 +19,13 @@ from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.rehearsal.rehearsal import Rehearsal
 from mpcflow.predict.rehearsal.seen import Held, Place, Seen, Trust
 from mpcflow.predict.rehearsal.work import Stop, Work
-from mpcflow.predict.sketch.sketch import of_rows
+from mpcflow.predict.sketch.sketch import CAP, of_rows
 from mpcflow.predict.sketch.spread import Spread
 from mpcflow.predict.sketch.uncertainty import Grade
 
 WORK = 1 << 28
 # The keys of a larger stage are counted on its heaviest servers only.
-_KEY_ROWS = 1 << 21
+_KEY_ROWS = 1 << 20
 # No key can be heavy in a stage whose heaviest server is within this factor of the mean.
 _EVEN = 1.1
 # What chance in a user's code may do to a load, beyond the noise of counting.
@@ -96,7 +96,7 @@ def _keys(inboxes: Held) -> StageKeys | None:
     if stage.control or not traits.keys or not set(traits.keys) <= set(schema.names):
         return None
     is_even = len(rows) > 1 and rows.max() <= _EVEN * rows.mean()
-    if is_even and (any(inboxes.seen.turns) or rows.sum() > _KEY_ROWS):
+    if is_even and (any(inboxes.seen.turns) or rows.sum() > CAP):
         return StageKeys(inboxes.parts[0].select(traits.keys)[:0], [], None)
     order = np.argsort(-rows, stable=True)
     servers = np.sort(order[: max(1, np.searchsorted(np.cumsum(rows[order]), _KEY_ROWS, "right"))])
