@@ -7,6 +7,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from mpcflow.base.overload import is_overload
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.record import Decision
@@ -26,14 +28,6 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
     planned = _planned(program, forecast)
     rounds = planned if ledger is None else _as_run(program, forecast, ledger)
     result = None if ledger is None or ledger.result is None else _as_load(ledger.result)
-    loads = [load for _, stages in planned for _, load, _ in stages]
-    doubt = ["estimate"] if forecast.at_least else []
-    predicted = {
-        "basis": weakest([load.basis for load in loads] + doubt),
-        "bytes_basis": weakest([load.bytes_basis for load in loads] + doubt),
-        **totals([[(x, s.control) for s, x, _ in each] for _, each in planned], forecast.output, p),
-        **({"at_least": True} if forecast.at_least else {}),
-    }
     measured = None
     if result is not None:
         got = [[(x, s.control) for s, _, x in each if x is not None] for _, each in rounds]
@@ -48,13 +42,34 @@ def figures(program: Program, forecast: Forecast, p: int, ledger: Ledger | None 
         "sources": sources,
         "rounds": [_round(index, each, names) for index, each in enumerate(rounds, 1)],
         "output": load_figures(_feeders([program.outline.root], names), forecast.output, result),
-        "predicted": predicted,
+        "predicted": _predicted_totals(planned, forecast, p),
         "measured": measured,
         "operators": [
             _operator(each, p, rounds, forecast, ledger) for each in program.record.operators
         ],
         "run": None if ledger is None else _workers(ledger),
     }
+
+
+def _predicted_totals(planned: Sequence[_Round], forecast: Forecast, p: int) -> Json:
+    rounds = [[(load, stage.control) for stage, load, _ in each] for _, each in planned]
+    if forecast.at_least:
+        rounds = _lower_limits(rounds, p)
+    loads = [load for each in rounds for load, _ in each]
+    doubt = ["estimate"] if forecast.at_least else []
+    return {
+        "basis": weakest([load.basis for load in loads] + doubt),
+        "bytes_basis": weakest([load.bytes_basis for load in loads] + doubt),
+        **totals(rounds, forecast.output, p),
+        **({"at_least": True} if forecast.at_least else {}),
+    }
+
+
+def _lower_limits(rounds: list[list[tuple[Load, bool]]], p: int) -> list[list[tuple[Load, bool]]]:
+    """A stage with no figure, or only a bound, receives at least nothing."""
+    known = {id(x) for each in rounds for x, _ in each if x.basis in ("exact", "estimate")}
+    nothing = Load("exact", np.zeros(p, int), "exact", np.zeros(p, int)) if known else Load()
+    return [[(x if id(x) in known else nothing, control) for x, control in each] for each in rounds]
 
 
 def _planned(program: Program, forecast: Forecast) -> list[_Round]:

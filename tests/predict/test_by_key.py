@@ -99,3 +99,18 @@ def test_an_error_on_a_sample_leaves_the_stage_unknown():
     predicted = named(run_checked(flow, 4).report, "next")["predicted"]
     assert predicted["basis"] == "unknown"
     assert "AssertionError" in predicted["why"]
+
+
+def test_keys_that_are_all_rather_frequent_are_still_sampled():
+    rng, sizes = np.random.default_rng(0), []
+
+    def semi_join(left, right):
+        sizes.append(len(left) + len(right))
+        return left.filter(np.isin(left["k"], right["k"]))
+
+    left, right = (mf.from_data({"k": rng.integers(n, size=800_000)}) for n in (1500, 8000))
+    left, right = (side.map_partitions(same).shuffle("k") for side in (left, right))
+    flow = left.map_partitions(semi_join, right, schema="same").shuffle(mf.RoundRobin())
+    predicted = stages(flow.plan(4))[-1]["predicted"]
+    assert predicted["low"] <= 200_000 <= predicted["high"]
+    assert sum(sizes) < 200_000

@@ -101,6 +101,7 @@ def test_turns_beyond_the_work_limit_are_left_out(monkeypatch):
     totals, turns = plan.to_dict()["predicted"], stages(plan)[:-1]
     assert totals["at_least"]
     assert 1 < len(turns) < 9
+    assert totals["L"] == 16 << len(turns)
     assert named(plan, "after")["predicted"]["basis"] == "unknown"
     assert f"The first {len(turns)} turns" in notes(plan)
     bases = [stage["predicted"]["basis"] for stage in stages(run_checked(flow, 4).report)]

@@ -16,13 +16,18 @@ from mpcflow.predict.passes.lots import by_key, by_number
 
 # A key that the pilot sample has met so often could sway a sample by being in it or not.
 _HEAVY_HITS = 6
+# Where this share of the pilot's values is distinct, a key has so few rows that all can be taken.
+_UNIQUE = 0.995
 # Rates to choose from.
 RATES = np.geomspace(1e-7, 1, 2000)
 
 
 @dataclass(frozen=True)
 class _Key:
-    """A column to sample by. The values that are `heavy` in its domain are always taken."""
+    """A column to sample by. The values that are `heavy` in its domain are always taken.
+
+    Those that are `heavy_here` may have many rows in this column, of which only some are.
+    """
 
     name: str
     salt: int
@@ -83,15 +88,16 @@ def lotteries(
     pilots: Mapping[Reader, pa.Table], domains: Mapping[Column, int], seed: int
 ) -> dict[Reader, Lottery]:
     """How to sample each source of `pilots`."""
-    frequent = {}
+    frequent, is_unique = {}, {}
     for reader, name in domains:
         words, hits = np.unique(hash_rows(pilots[reader].select([name]), 0), return_counts=True)
         frequent[reader, name] = words[hits >= _HEAVY_HITS]
+        is_unique[reader, name] = len(words) >= _UNIQUE * len(pilots[reader])
 
     def key(column: Column) -> _Key:
-        heavy = [frequent[other] for other in domains if domains[other] == domains[column]]
-        salt = hash((seed, domains[column])) % (1 << 31)
-        return _Key(column[1], salt, np.unique(np.concatenate(heavy)), frequent[column])
+        found = [frequent[other] for other in domains if domains[other] == domains[column]]
+        heavy, salt = np.unique(np.concatenate(found)), hash((seed, domains[column])) % (1 << 31)
+        return _Key(column[1], salt, heavy, frequent[column] if is_unique[column] else heavy)
 
     return {
         reader: Lottery([key(c) for c in domains if c[0] is reader], hash((seed, number)))

@@ -63,7 +63,8 @@ class KeySampler:
         domains, growth = self._explore(pilots)
         draws = lotteries(pilots, domains, self._scanner.seed)
         expected = {r: r.estimated_rows * draws[r].shares(pilots[r]) for r in pilots}
-        rates = np.interp(self._rows_to_draw(growth) * _HALVINGS, sum(expected.values()), RATES)
+        rows = np.sum(list(expected.values()), axis=0)
+        rates = np.interp(self._rows_to_draw(growth) * _HALVINGS, rows - rows[0], RATES)
         drawn = self._draw(draws, float(rates[-1]))
         is_open = any(loop.done is not None for loop in self._program.loops)
         turns = _OPEN_TURNS if is_open else MOST_TURNS
