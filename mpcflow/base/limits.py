@@ -8,6 +8,7 @@ MAX_SQL_CHARACTERS = 500_000
 MAX_SQL_NESTING = 64  # brackets and CASE
 MAX_SQL_DEPTH = 500  # operators and clauses, one inside another
 MAX_GROUPING_SETS = 256
+MAX_RECURSIVE_TURNS = 10_000
 # The share of a worker's memory that a broadcast, or one task's part of a result, may take.
 MEMORY_SHARE = 0.5
 

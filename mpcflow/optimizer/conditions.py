@@ -17,6 +17,7 @@ from mpcflow.expr.nodes import Column, Term
 from mpcflow.expr.terms import columns_of, conjunction, conjuncts, renamed
 from mpcflow.logical.nodes import (
     Distinct,
+    Explode,
     Filter,
     GroupedAggregate,
     Projection,
@@ -94,6 +95,17 @@ def filter_below_groups(node: Node, shared: Callable[[Node], bool]) -> Node | No
     keys = {name for name in names if equals_are_same(schema.field(name).type)}
     terms = conjuncts(node.condition)
     moved = [term for term in terms if columns_of(term) <= keys and not can_fail(term, node)]
+    if not moved:
+        return None
+    return with_rest(node, moved, below.on([filter_of(below, 0, conjunction(moved), node)]))
+
+
+def filter_below_explode(node: Node, shared: Callable[[Node], bool]) -> Node | None:
+    """Filter(Explode(x, items), a > 1)  ->  Explode(Filter(x, a > 1), items)"""
+    if not isinstance(node, Filter) or not isinstance(below := node.inputs[0], Explode):
+        return None
+    terms = [] if shared(below) else conjuncts(node.condition)
+    moved = [t for t in terms if below.column not in columns_of(t) and not can_fail(t, node)]
     if not moved:
         return None
     return with_rest(node, moved, below.on([filter_of(below, 0, conjunction(moved), node)]))

@@ -28,6 +28,7 @@ RULES: tuple[Rule, ...] = (
     conditions.filter_below_projection,
     conditions.filter_below_union,
     conditions.filter_below_groups,
+    conditions.filter_below_explode,
     functions.filter_below_function,
     conditions.filter_into_source,
     join_conditions.outer_into_inner,

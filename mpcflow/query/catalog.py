@@ -23,24 +23,29 @@ class Catalog:
     def __init__(
         self,
         query: exp.Expr,
+        dialect: str,
         tables: Mapping[str, Callable[[], Relation]],
         params: Mapping[str, object],
     ) -> None:
-        self._words = {each.name.casefold() for each in query.find_all(exp.Identifier)}
-        self.tables, self.params = tables, params
+        self.dialect, self.tables, self.params = dialect, tables, params
         self.types: dict[str, pa.DataType] = {}
+        # Aggregates that stand in a subquery of the SELECT whose rows they read: that, by their id.
+        self.lifted: dict[int, exp.Expr] = {}
+        self._words = {each.name.casefold() for each in query.find_all(exp.Identifier)}
         self._reads_all: dict[int, bool] = {}
         self._uses: Counter[str] = Counter()
 
-    def is_read(self, column: str, table: exp.Table) -> bool:
-        """Whether the query may read this column. To carry the rest would slow planning."""
+    def is_named(self, name: str) -> bool:
+        """Whether the query has this name anywhere."""
+        return name.casefold() in self._words
+
+    def reads_all(self, table: exp.Table) -> bool:
+        """Whether the query may read columns that it does not name. Others would slow planning."""
         select = table.parent_select
-        if column.casefold() in self._words or select is None:
+        if select is None:
             return True
         if id(select) not in self._reads_all:
-            starred = any(each.is_star for each in select.expressions)
-            natural = any(join.method == "NATURAL" for join in select.find_all(exp.Join))
-            self._reads_all[id(select)] = starred or natural
+            self._reads_all[id(select)] = any(_implies_columns(n, select) for n in select.walk())
         return self._reads_all[id(select)]
 
     def fresh(self, name: str) -> str:
@@ -52,4 +57,12 @@ class Catalog:
     def typed(self, term: Term) -> Typed:
         """The term with its types, or an error if they do not fit."""
         schema = pa.schema((name, self.types[name]) for name in columns_of(term))
-        return bind(term, schema, "")
+        return bind(term, schema, "select")
+
+
+def _implies_columns(node: exp.Expr, select: exp.Select) -> bool:
+    if isinstance(node, exp.Star):
+        return node.parent is select or isinstance(node.parent, exp.Column)
+    if isinstance(node, exp.Subquery):  # joins in brackets, under one name
+        return bool(node.alias) and not isinstance(node.unnest(), exp.Select | exp.SetOperation)
+    return isinstance(node, exp.Columns | exp.Pivot) or node.args.get("method") == "NATURAL"

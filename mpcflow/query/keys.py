@@ -27,6 +27,19 @@ def equality(catalog: Catalog, term: Term, names: Set[str]) -> tuple[Term, Term]
     return None
 
 
+def null_safe_equality(catalog: Catalog, term: Term, names: Set[str]) -> tuple[Term, Term] | None:
+    """The same for `a IS NOT DISTINCT FROM b`, or `a = b OR (a IS NULL AND b IS NULL)`."""
+    match term:
+        case Call("coalesce" | "|", (test, Call("&", (Call("is_null", a), Call("is_null", b))))):
+            return equality(catalog, test, names) if set(test.args) == {*a, *b} else None
+    return None
+
+
+def is_key(catalog: Catalog, term: Term, names: Set[str]) -> bool:
+    """Whether a join whose one side has `names` can hash by this condition."""
+    return bool(equality(catalog, term, names) or null_safe_equality(catalog, term, names))
+
+
 def join_flows(
     catalog: Catalog,
     left: Relation,
@@ -37,32 +50,34 @@ def join_flows(
 ) -> Relation:
     """The flows share no column's name. In the `same` pairs of columns, null matches null."""
     names = frozenset(left.schema.names)
-    found = {term: equality(catalog, term, names) for term in conditions}
-    if same and how in ("right", "outer"):  # no right row may be dropped for its null key
+    safe = {t: pair for t in conditions if (pair := null_safe_equality(catalog, t, names))}
+    alike = [*safe.values(), *((Column(a), Column(b)) for a, b in same)]
+    found = {term: equality(catalog, term, names) for term in conditions if term not in safe}
+    if alike and how in ("right", "outer"):  # no right row may be dropped for its null key
         found = dict.fromkeys(found)
     pairs = [pair for pair in found.values() if pair]
     rest = [term for term, pair in found.items() if not pair]
-    if not pairs and not same:
+    if not pairs and not alike:
         if how == "inner" and not rest:
             return left.join(right, how="cross")
         return left.join(right, how=how, condition=Expr(conjunction(rest)))
-    left, left_on = with_keys(catalog, left, [a for a, _ in pairs], [a for a, _ in same])
-    right, right_on = with_keys(catalog, right, [b for _, b in pairs], [b for _, b in same])
-    if same and pairs:
-        known = (Call("~", (Call("is_null", (Column(n),)),)) for n in right_on[: len(pairs)])
+    left, left_on = with_keys(catalog, left, [a for a, _ in (*pairs, *alike)])
+    right, right_on = with_keys(catalog, right, [b for _, b in (*pairs, *alike)])
+    if alike and pairs:
+        known = (Call("is_not_null", (Column(n),)) for n in right_on[: len(pairs)])
         right = right.filter(Expr(conjunction(known)))
     condition = Expr(conjunction(rest)) if rest else None
-    options = {"how": how, "nulls_equal": bool(same), "condition": condition}
+    options = {"how": how, "nulls_equal": bool(alike), "condition": condition}
     return left.join(right, left_on=left_on, right_on=right_on, **options)  # type: ignore[arg-type]
 
 
 def with_keys(
-    catalog: Catalog, flow: Relation, terms: Sequence[Term], columns: Sequence[str]
+    catalog: Catalog, flow: Relation, terms: Sequence[Term]
 ) -> tuple[Relation, list[str]]:
     """A column for each key: a copy of its own where one is a key twice."""
     names: list[str] = []
     new: dict[str, Term] = {}
-    for term in (*terms, *map(Column, columns)):
+    for term in terms:
         if isinstance(term, Column) and term.name not in names:
             names.append(term.name)
         else:

@@ -7,11 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from sqlglot import exp
+
 from mpcflow.base.errors import MpcflowError
 from mpcflow.expr.nodes import Term
+from mpcflow.query.text import mistake
 
 T = TypeVar("T")
-_LISTED = 20
+_LISTED = 30
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,32 @@ def find(fields: Iterable[Field], name: str, table: str = "") -> Field | None:
     return found[0] if found else None
 
 
+def item_at(node: exp.Expr, items: Sequence[T]) -> T | None:
+    """The item that a position in GROUP BY or ORDER BY stands for. None if `node` is none."""
+    if not (isinstance(node, exp.Literal) and node.is_int):
+        return None
+    if not 1 <= int(node.name) <= len(items):
+        raise mistake(node, f"there is no column {node.name}: the query has {len(items)}.")
+    return items[int(node.name) - 1]
+
+
+def column_names(names: Sequence[str], node: exp.Expr) -> list[str]:
+    """The names of a table's columns, of which the alias of `node` may replace the first."""
+    given = node.alias_column_names
+    if len(given) > len(names):
+        raise mistake(node, f"{node.alias} has {len(names)} columns, but {len(given)} are named.")
+    return numbered([*given, *names[len(given) :]])
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> MpcflowError:
     """The error for a name that is none of the `known`."""
     spellings = {each.casefold(): each for each in known}
-    if close := difflib.get_close_matches(name.casefold(), spellings, n=1):
+    if close := difflib.get_close_matches(name.casefold(), spellings.keys() - {name}, n=1):
         return MpcflowError(f"no {kind} {name!r}. Did you mean {spellings[close[0]]!r}?")
-    listed = ", ".join(map(repr, list(spellings.values())[:_LISTED]))
-    more = ", …" * (len(spellings) > _LISTED)
-    return MpcflowError(f"no {kind} {name!r}. There is {listed or 'none'}{more}.")
+    if len(spellings) > _LISTED:
+        return MpcflowError(f"no {kind} {name!r}.")
+    listed = ", ".join(map(repr, spellings.values()))
+    return MpcflowError(f"no {kind} {name!r}. There is {listed or 'none'}.")
 
 
 def numbered(names: Sequence[str]) -> list[str]:

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.builder import Expr, col
 from mpcflow.expr.nodes import Column, Literal, Term
 from mpcflow.expr.reductions import Frame, Over, Reduction
 from mpcflow.logical import nodes
 from mpcflow.logical.verbs.building import apply
-from mpcflow.query.names import Field, matching
+from mpcflow.query.names import Field, item_at, matching
 from mpcflow.query.rows import Rows
-from mpcflow.query.scope import Scope
-from mpcflow.query.text import at, require_only, unsupported
+from mpcflow.query.scope import Result, Scope
+from mpcflow.query.text import mistake, require_only
 
 
 @dataclass(frozen=True)
@@ -51,14 +50,9 @@ class Ordering:
 
 def selected_field(node: exp.Expr, fields: Sequence[Field]) -> Field | None:
     """The result's column that a position or a bare name stands for."""
-    if isinstance(node, exp.Literal) and node.is_int:
-        if not 1 <= int(node.name) <= len(fields):
-            with at(node):
-                raise MpcflowError(f"there is no column {node.name}: the query has {len(fields)}.")
-        return fields[int(node.name) - 1]
     if isinstance(node, exp.Column) and not node.table:
         return next(iter(matching(node.name, fields, lambda field: field.name)), None)
-    return None
+    return item_at(node, fields)
 
 
 def result_order(query: exp.Expr, fields: Sequence[Field], scope: Scope) -> Ordering:
@@ -70,7 +64,7 @@ def result_order(query: exp.Expr, fields: Sequence[Field], scope: Scope) -> Orde
 
 
 def result_term(node: exp.Expr, fields: Sequence[Field], scope: Scope) -> Term:
-    field = selected_field(node, fields)
+    field = selected_field(node.unnest() if isinstance(node, exp.Paren) else node, fields)
     return scope.checked(node) if field is None else field.term
 
 
@@ -86,48 +80,52 @@ def sort(rows: Rows, ordering: Ordering) -> None:
 def numbers(
     rows: Rows, ordering: Ordering, by: Sequence[Term] = (), how: str = "row_number"
 ) -> Expr:
-    """Number the rows that agree in `by` from 1, for each outer row."""
-    rows.local([*by, *ordering.terms])
-    partition = [*map(Column, rows.links()), *by]
+    """Number the rows that agree in `by` from 1, for each outer row. `how` is a window function."""
+    partition = [*map(Column, rows.prepare([*by, *ordering.terms])), *by]
     return col(*rows.columns([ordering.over(Reduction(how, ()), partition)], [how]))
 
 
-def sort_and_limit(rows: Rows, ordering: Ordering, query: exp.Expr, scope: Scope) -> None:
+def sort_and_limit(result: Result, ordering: Ordering, query: exp.Expr, scope: Scope) -> None:
     """The last steps of a query."""
-    limit, with_ties = _limit(query.args.get("limit"), scope)
-    offset = query.args.get("offset")
+    rows, clause, offset = result.rows, query.args.get("limit"), query.args.get("offset")
+    options = (
+        clause.args["limit_options"].args if clause and clause.args.get("limit_options") else {}
+    )
     skipped = (_row_count(offset.expression, scope) or 0) if offset else 0
     if ordering.terms:
-        rows.local(ordering.terms)
-    if (limit is not None or skipped) and (rows.is_correlated or with_ties):
+        rows.prepare([*ordering.terms, *(field.term for field in result.fields)])
+    limit = _share(clause, rows, scope) if options.get("percent") else _limit(clause, scope)
+    by_numbers = rows.is_correlated or options.get("with_ties") or isinstance(limit, Expr)
+    if by_numbers and (limit is not None or skipped):
         place = numbers(rows, ordering)
-        rank = numbers(rows, ordering, how="rank") if with_ties else place
+        rank = numbers(rows, ordering, how="rank") if options.get("with_ties") else place
         within = [] if limit is None else [(rank <= skipped + limit)._node]
         rows.filter([(place > skipped)._node, *within])
         limit, skipped = None, 0
     sort(rows, ordering)
-    if limit is not None:
+    if isinstance(limit, int):
         rows.flow = rows.flow.limit(skipped + limit)
     if skipped:
-        index = rows.catalog.fresh("offset")
-        rows.flow = rows.flow.with_row_index(index).filter(col(index) >= skipped)
+        rows.filter([(Expr(rows.numbered()) >= skipped)._node])
 
 
-def _limit(node: exp.Expr | None, scope: Scope) -> tuple[int | None, bool]:
-    if node is None:
-        return None, False
-    require_only(node, "expression", "count", "direction", "limit_options")
-    options = node.args["limit_options"].args if node.args.get("limit_options") else {}
-    if options.get("percent"):
-        raise unsupported(node, "LIMIT in percent", "Use ntile() or percent_rank() in QUALIFY.")
-    count = node.args.get("count") or node.args.get("expression")
-    return 1 if count is None else _row_count(count, scope), bool(options.get("with_ties"))
+def _limit(clause: exp.Expr | None, scope: Scope) -> int | None:
+    if clause is None:
+        return None
+    require_only(clause, "expression", "count", "direction", "limit_options")
+    count = clause.args.get("count") or clause.args.get("expression")
+    return 1 if count is None else _row_count(count, scope)
+
+
+def _share(clause: exp.Expr, rows: Rows, scope: Scope) -> Expr:
+    """The number of rows that a LIMIT in percent keeps."""
+    percent = scope.percentage(clause.args.get("count") or clause.expression)
+    return numbers(rows, Ordering(), how="count") * percent / 100
 
 
 def _row_count(node: exp.Expr, scope: Scope) -> int | None:
     if node.name.upper() == "ALL" or scope.constant(node) is None:
         return None
     if (count := scope.whole_number(node)) < 0:
-        with at(node):
-            raise MpcflowError(f"LIMIT and OFFSET cannot be negative, and this is {count}.")
+        raise mistake(node, f"LIMIT and OFFSET cannot be negative, and this is {count}.")
     return count

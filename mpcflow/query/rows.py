@@ -141,13 +141,27 @@ class Rows:
         self.pending = (*(term for term in self.pending if term not in tests), *linked)
         return list(dict.fromkeys([*self.domain.values(), *own]))
 
+    def prepare(self, terms: Iterable[Term]) -> list[str]:
+        """Do now the joins that computing `terms` for each outer row needs, and give the links.
+
+        A later sort then keeps its order.
+        """
+        self.local(terms)
+        return self.links()
+
     def aggregate(self, keys: Sequence[str], measures: Mapping[str, Term]) -> None:
         """One row for each value of `keys`, for each outer row."""
-        self.local(measures.values())
-        by = {name: Column(name) for name in (*self.links(), *keys)}
+        by = {name: Column(name) for name in (*self.prepare(measures.values()), *keys)}
         local = dict(zip(measures, self.local(measures.values()), strict=True))
         self.flow = aggregated(self.flow, by, local)
         self.sparse = self.is_correlated and not keys
+
+    def numbered(self) -> Column:
+        """Add a column that tells the rows apart."""
+        self.complete()
+        name = self.catalog.fresh("row")
+        self.flow = self.flow.with_row_index(name)
+        return Column(name)
 
     def keep(self, columns: Sequence[str], names: Sequence[str]) -> list[str]:
         """Keep only these columns and what links them to outer rows, all under new names."""

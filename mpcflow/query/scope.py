@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -13,14 +13,17 @@ from sqlglot import exp
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.plain_types import is_number, plain
 from mpcflow.expr.builder import Expr, lit
-from mpcflow.expr.nodes import Call, Literal, Term
+from mpcflow.expr.nodes import Literal, Term
 from mpcflow.expr.terms import columns_of, substituted
-from mpcflow.query import functions
+from mpcflow.query.aggregates import calls
 from mpcflow.query.catalog import Catalog
 from mpcflow.query.names import Field, find, of_table, unknown
 from mpcflow.query.rows import Rows
 from mpcflow.query.scalars import table as scalars
-from mpcflow.query.text import at, unsupported
+from mpcflow.query.scalars.values import Value
+from mpcflow.query.text import at, mistake, spelled, unsupported
+
+QUERIES = exp.Query, exp.Values
 
 
 @dataclass
@@ -48,9 +51,10 @@ class Scope:
     query: Callable[[exp.Expr, Scope], Result]
     subquery: Callable[[exp.Expr, Scope], Term | None]
     parent: Scope | None = None
-    ctes: ChainMap[str, Callable[[], Result]] = field(default_factory=ChainMap)
+    ctes: Mapping[str, Callable[[], Result]] = field(default_factory=dict)
     fields: Sequence[Field] = ()
     visible: Sequence[Rows] = ()  # the rows that the fields lie in
+    select: exp.Expr | None = None  # whose clauses after FROM are being bound
     aliases: Mapping[str, exp.Expr] = field(default_factory=dict)
     # Aggregates, keys and windows that are computed already: by their node, and by their term.
     computed: dict[int, Term] = field(default_factory=dict)
@@ -69,6 +73,14 @@ class Scope:
     def inner(self, fields: Sequence[Field] = (), *visible: Rows) -> Scope:
         """A scope inside this one."""
         return Scope(self.catalog, self.query, self.subquery, self, self.ctes, fields, visible)
+
+    def naming(self, name: str, query: Callable[[], Result]) -> Scope:
+        """This scope, with one more named query."""
+        return replace(self, ctes={**self.ctes, name.casefold(): query})
+
+    def value(self, term: Term) -> Value:
+        """The term as the functions of `scalars` take it."""
+        return Value(term, lambda each: self.type_of(each._node))
 
     def type_of(self, term: Term) -> pa.DataType:
         return self.catalog.typed(term).type
@@ -94,12 +106,9 @@ class Scope:
         """An expression that picks rows. A number is true unless it is 0."""
         term = self.checked(node)
         kind = plain(self.type_of(term))
-        if is_number(kind):
-            return (Expr(term) != 0)._node
-        if kind not in (pa.bool_(), pa.null()):
-            with at(node):
-                raise MpcflowError(f"expected a condition (true or false), but this is {kind}.")
-        return term
+        if not (is_number(kind) or kind in (pa.bool_(), pa.null())):
+            raise mistake(node, f"expected a condition (true or false), but this is {kind}.")
+        return (Expr(term) != 0)._node if is_number(kind) else term
 
     def constant(self, node: exp.Expr) -> Any:
         """The Python value of an expression that reads no row."""
@@ -112,42 +121,68 @@ class Scope:
         """A constant that counts rows. A parameter from the command line is text."""
         value = self.constant(node)
         if not str(value).removeprefix("-").isdecimal():
-            with at(node):
-                raise MpcflowError(f"expected a whole number, not {value!r}.")
+            raise mistake(node, f"expected a whole number, not {value!r}.")
         return int(value)
+
+    def percentage(self, node: exp.Expr) -> float:
+        """A constant from 0 to 100."""
+        value = self.constant(node)
+        if not isinstance(value, int | float | Decimal) or not 0 <= value <= 100:
+            raise mistake(node, f"expected a percentage from 0 to 100, not {value}.")
+        return float(value)
+
+    def has_subquery(self, root: exp.Expr) -> bool:
+        """Whether `root` has one, or an alias that may stand for one."""
+        if has_subquery(root):
+            return True
+        aliased = any(
+            not n.table and n.name.casefold() in self.aliases for n in root.find_all(exp.Column)
+        )
+        return aliased and any(map(has_subquery, self.aliases.values()))
+
+    def reader_of(self, call: exp.Expr) -> Scope:
+        """The scope whose rows an aggregate reads: the innermost that has one of its columns."""
+        columns = [node for node in own_nodes(call) if isinstance(node, exp.Column)]
+        readings = [each for node in columns for each in _readings(node)]
+        for scope in self._outwards():
+            if any(find(scope.fields, name, table) for table, name, _ in readings):
+                return scope
+        return self
 
     def _translated(self, node: exp.Expr) -> Term:
         if isinstance(node, exp.Alias):
             return self.term(node.this)
         if isinstance(node, exp.Column) and not node.is_star:
-            return self._column([part.name for part in node.parts])
+            return self._column(node)
         if isinstance(node, exp.Placeholder | exp.Parameter):
             if node.name not in self.catalog.params:
                 raise unknown("value in params for", node.name, self.catalog.params)
             return lit(self.catalog.params[node.name])._node
         if (term := self.subquery(node, self)) is not None:
             return term
-        if isinstance(node, exp.Window | exp.Grouping | exp.Explode) or functions.is_aggregate(
-            node
-        ):
-            raise MpcflowError(
-                f"{node.sql('duckdb')} is not allowed here. Compute it in a subquery, or test an "
-                "aggregate in HAVING and a window in QUALIFY."
-            )
+        if isinstance(node, exp.Window | exp.Grouping | exp.Explode) or calls.is_aggregate(node):
+            return self._computed_outside(node)
         value = scalars.translate(
             node, lambda each: Expr(self.term(each)), lambda each: self.type_of(each._node)
         )
         if value is not None:
             return value._node
         if isinstance(node, exp.Anonymous):
-            raise unknown("function", node.name, [*scalars.NAMES, *functions.NAMES])
+            raise unknown("function", node.name, [*scalars.NAMES, *calls.NAMES])
         raise unsupported(node)
 
-    def _column(self, parts: Sequence[str]) -> Term:
-        """`table.column` or `column`, then any fields of a struct. A schema's name may lead."""
-        readings = [(parts[i], parts[i + 1], parts[i + 2 :]) for i in range(len(parts) - 1)]
+    def _computed_outside(self, node: exp.Expr) -> Term:
         for scope in self._outwards():
-            for table, name, path in [*readings, ("", parts[0], parts[1:])]:
+            if id(node) in scope.computed:
+                return scope.computed[id(node)]
+        raise MpcflowError(
+            f"{spelled(node)} is not allowed here. Compute it in a subquery, or test an "
+            "aggregate in HAVING and a window in QUALIFY."
+        )
+
+    def _column(self, node: exp.Column) -> Term:
+        for scope in self._outwards():
+            for table, name, path in _readings(node):
                 if (term := scope._named(table, name)) is not None:
                     if path and not pa.types.is_struct(self.type_of(term)):
                         continue
@@ -155,11 +190,11 @@ class Scope:
                         term = self._member(term, step)
                     return scope.keys.get(term, term)
         fields = [field for scope in self._outwards() for field in scope.fields]
-        table = parts[-2] if len(parts) > 1 else ""
+        table = node.table
         if table and not of_table(fields, table):
             raise unknown("table", table, (field.table for field in fields if field.table))
         names = [field.name for field in of_table(fields, table)]
-        raise unknown("column", parts[-1], names if table else [*names, *self.aliases])
+        raise unknown("column", node.name, names if table else [*names, *self.aliases])
 
     def _named(self, table: str, name: str) -> Term | None:
         """A column, or else an alias, which also stands in for a column that is not grouped."""
@@ -191,9 +226,16 @@ class Scope:
             scope = scope.parent
 
 
+def _readings(node: exp.Column) -> list[tuple[str, str, list[str]]]:
+    """`table.column` or `column`, then any fields of a struct. A schema's name may lead."""
+    parts = [part.name for part in node.parts]
+    qualified = [(parts[i], parts[i + 1], parts[i + 2 :]) for i in range(len(parts) - 1)]
+    return [*qualified, ("", parts[0], parts[1:])]
+
+
 def own_nodes(root: exp.Expr) -> Iterator[exp.Expr]:
     """`root` and the nodes in it that are not in a subquery, outermost first."""
-    return root.dfs(prune=lambda node: isinstance(node, exp.Query))
+    return root.dfs(prune=lambda node: isinstance(node, QUERIES))
 
 
 def conditions_in(node: exp.Expr | None) -> list[exp.Expr]:
@@ -211,8 +253,4 @@ def conditions_in(node: exp.Expr | None) -> list[exp.Expr]:
 
 
 def has_subquery(node: exp.Expr) -> bool:
-    return node.find(exp.Query) is not None
-
-
-def negated(term: Term) -> Term:
-    return Call("~", (term,))
+    return node.find(*QUERIES) is not None

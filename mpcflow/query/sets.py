@@ -1,8 +1,8 @@
-"""UNION, INTERSECT and EXCEPT, and VALUES, which is a union of rows."""
+"""UNION, INTERSECT and EXCEPT."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import pyarrow as pa
@@ -12,25 +12,21 @@ from mpcflow.base.coercion import arithmetic_type, lossless_type
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.plain_types import is_text, plain
 from mpcflow.expr.builder import Expr, lit
-from mpcflow.expr.casts import cast
-from mpcflow.expr.nodes import Column, Literal, Term
-from mpcflow.io.memory import MemoryReader
+from mpcflow.expr.nodes import Column, Term
 from mpcflow.logical.verbs.computed import selected
-from mpcflow.logical.verbs.relation import Relation
-from mpcflow.physical.nodes import Source
 from mpcflow.query.keys import join_flows
 from mpcflow.query.names import Field, find
 from mpcflow.query.ordering import Ordering, numbers
 from mpcflow.query.rows import Rows, on_one_domain
 from mpcflow.query.scope import Result, Scope
-from mpcflow.query.text import at, require_only
+from mpcflow.query.text import at, require_only, spelled
 
 MODIFIERS = ("with_", "order", "limit", "offset")
 
 
 def bind_set(node: exp.SetOperation, scope: Scope) -> Result:
     require_only(node, "this", "expression", "distinct", "by_name", *MODIFIERS)
-    results = [scope.query(each, scope) for each in _operands(node)]
+    results = [scope.query(each, scope) for each in operands(node)]
     with at(node.expression):
         if node.args.get("by_name"):
             results = _by_name(results)
@@ -43,13 +39,14 @@ def bind_set(node: exp.SetOperation, scope: Scope) -> Result:
         return result
 
 
-def _operands(node: exp.SetOperation) -> list[exp.Expr]:
-    """A chain of like unions is one."""
+def operands(node: exp.SetOperation) -> list[exp.Expr]:
+    """The queries that `node` combines. A chain of like unions is one."""
 
     def is_like(other: exp.Expr) -> bool:
         plain_union = isinstance(other, exp.Union) and not any(map(other.args.get, MODIFIERS))
-        options = ("distinct", "by_name")
-        return plain_union and all(other.args.get(k) == node.args.get(k) for k in options)
+        dropped_anyway = node.args.get("distinct") or not other.args.get("distinct")
+        by_name = [bool(each.args.get("by_name")) for each in (node, other)]
+        return plain_union and dropped_anyway and by_name[0] == by_name[1]
 
     found, first = [node.expression], node.this
     while isinstance(node, exp.Union) and is_like(first):
@@ -89,14 +86,17 @@ def _aligned(results: Sequence[Result]) -> tuple[list[Rows], list[Field]]:
         for i, field in enumerate(first.fields)
     ]
     for rows, columns in stored:
-        terms = {n: _as(rows, c, kind) for n, c, kind in zip(names, columns, kinds, strict=True)}
+        terms = {
+            n: as_type(rows, c, kind) for n, c, kind in zip(names, columns, kinds, strict=True)
+        }
         terms |= {new: Column(rows.domain[name]) for name, new in domain.items()}
         rows.flow, rows.domain = selected(rows.flow, terms, "union"), domain
     fields = [Field(f.name, Column(name)) for f, name in zip(first.fields, names, strict=True)]
     return [rows for rows, _ in stored], fields
 
 
-def _as(rows: Rows, column: str, kind: pa.DataType) -> Term:
+def as_type(rows: Rows, column: str, kind: pa.DataType) -> Term:
+    """A column of `rows`, cast if it has another type."""
     same = rows.flow.schema.field(column).type == kind
     return Column(column) if same else Expr(Column(column)).cast(kind)._node
 
@@ -127,37 +127,24 @@ def _matched(results: Sequence[Result], how: str, distinct: bool) -> Result:
     return Result(left, fields)
 
 
-def bind_values(node: exp.Values, scope: Scope) -> Result:
-    lines = [
-        each.expressions if isinstance(each, exp.Tuple) else [each] for each in node.expressions
-    ]
-    names = [f"col{i}" for i in range(len(lines[0]))]
-    results = []
-    for line in lines:
-        inner = scope.inner((), one_row(scope))
-        if len(line) != len(names):
-            with at(line[0]):
-                raise MpcflowError(f"this row has {len(line)} values, and the first {len(names)}.")
-        results.append(Result(inner.rows, list(map(Field, names, map(inner.checked, line)))))
-    terms = [[field.term for field in result.fields] for result in results]
-    with at(node):
-        if not all(isinstance(term, Literal) for line in terms for term in line):
-            return united(results)
-        columns = [_array(name, column) for name, *column in zip(names, *terms, strict=True)]
-    stored = list(map(scope.catalog.fresh, names))
-    rows = rows_of(pa.table(columns, stored), scope)
-    return Result(rows, list(map(Field, names, map(Column, stored))))
+def name_positions(node: exp.Expr, fields: Sequence[Field]) -> None:
+    """The ORDER BY of a set operation may name a column as any of its SELECTs does."""
+    known = {field.name.casefold() for field in fields}
+    for key in node.args["order"].expressions if node.args.get("order") else ():
+        if isinstance(key.this, exp.Literal) or spelled(key.this).casefold() in known:
+            continue
+        for select in _selects(node):
+            for place, item in enumerate(select.expressions, 1):
+                if key.this in (item.unalias(), exp.column(item.alias_or_name)):
+                    key.set("this", exp.Literal.number(place))
 
 
-def _array(name: str, literals: Sequence[Literal]) -> pa.Array:
-    kind = common_type(name, [each.scalar.type for each in literals])
-    return pa.concat_arrays([cast(pa.repeat(each.scalar, 1), kind) for each in literals])
-
-
-def rows_of(table: pa.Table, scope: Scope) -> Rows:
-    return Rows(scope.catalog, Relation(Source(reader=MemoryReader(table))), scope.all_rows)
-
-
-def one_row(scope: Scope) -> Rows:
-    """What a SELECT without FROM reads."""
-    return rows_of(pa.table({scope.catalog.fresh("row"): [0]}), scope)
+def _selects(root: exp.Expr) -> Iterator[exp.Select]:
+    """The operands whose items are, by position, the columns of `root`."""
+    stack = [root]
+    while stack:
+        node = stack.pop().unnest()
+        if isinstance(node, exp.SetOperation) and not node.args.get("by_name"):
+            stack += [node.expression, node.this]
+        elif isinstance(node, exp.Select) and not node.is_star and not node.find(exp.Columns):
+            yield node

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 from sqlglot import exp
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.expr.builder import Expr, col, lit, when
-from mpcflow.expr.nodes import Call, Column, Term
+from mpcflow.expr.nodes import Call, Column, Literal, Term
+from mpcflow.expr.reductions import Reduction
 from mpcflow.expr.terms import conjunction
 from mpcflow.expr.windows import count
 from mpcflow.query.rows import Rows
-from mpcflow.query.scope import Result, Scope, conditions_in, has_subquery, negated
+from mpcflow.query.scalars.conditions import comparable, compared
+from mpcflow.query.scope import QUERIES, Result, Scope, conditions_in
 from mpcflow.query.text import at, unsupported
 
 _OPERATORS: dict[type, str] = {
@@ -25,6 +28,7 @@ _OPERATORS: dict[type, str] = {
     exp.GTE: ">=",
 }
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_BARE = [[kind] for kind in (exp.Select, exp.Union, exp.Intersect, exp.Except)]
 _UNKNOWN = lit(pa.scalar(None, pa.bool_()))
 _SEVERAL_ROWS = (
     "a subquery that is used as a value gave more than one row. Aggregate it, or add LIMIT 1."
@@ -33,31 +37,31 @@ _SEVERAL_ROWS = (
 
 def value_of(node: exp.Expr, scope: Scope) -> Term | None:
     """The term for a subquery or a test of one, or None if `node` is neither."""
-    if isinstance(node, exp.Query):
+    if isinstance(node, QUERIES):
         return _scalar(scope.rows, scope.query(node, scope))
     if isinstance(node, exp.Exists):
         return _exists(scope.rows, _rows_of(node.this, scope))._node
-    if isinstance(node, exp.Array) and any(isinstance(n, exp.Select) for n in node.expressions):
-        raise unsupported(node, "ARRAY(SELECT ...)", "Use (SELECT list(...) ...).")
+    if isinstance(node, exp.Array) and [type(each) for each in node.expressions] in _BARE:
+        return _listed(scope, scope.query(node.expressions[0], scope))
     if (test := _quantified(node)) is None:
         return None
     left, operator, query, opposite = test
     values, rows, columns = _compared(left, query, scope)
     if operator == "==":
-        found = _exists(scope.rows, _where(rows, _equal(values, columns)))
+        found = _exists(scope.rows, _where(rows, _equal(scope, values, columns)))
     elif len(values) > 1:
         raise unsupported(node, "Comparing several columns by anything but IN")
     else:
         found = _beyond_extremes(scope.rows, rows, operator, values[0], columns[0])
-    result = when(found, True).when(_may_match(scope.rows, rows, values, columns), _UNKNOWN)
-    return negated(result.otherwise(False)._node) if opposite else result.otherwise(False)._node
+    result = when(found, True).when(_may_match(scope, rows, values, columns), _UNKNOWN)
+    return (~result.otherwise(False) if opposite else result.otherwise(False))._node
 
 
 def restrict(scope: Scope, condition: exp.Expr | None) -> None:
     """Keep the rows for which `condition` is true. Its plain parts go first."""
     parts = conditions_in(condition)
-    scope.rows.filter([scope.condition(part) for part in parts if not has_subquery(part)])
-    for part in filter(has_subquery, parts):
+    scope.rows.filter([scope.condition(part) for part in parts if not scope.has_subquery(part)])
+    for part in filter(scope.has_subquery, parts):
         with at(part):
             if not _joined(part, scope):
                 scope.rows.filter([scope.condition(part)])
@@ -79,16 +83,18 @@ def _joined(node: exp.Expr, scope: Scope) -> bool:
         return False
     left, _, query, opposite = test
     values, rows, columns = _compared(left, query, scope)
-    scope.rows.join(rows, "anti" if wanted == opposite else "semi", _equal(values, columns))
+    scope.rows.join(rows, "anti" if wanted == opposite else "semi", _equal(scope, values, columns))
     if wanted == opposite:
-        scope.rows.filter([(~_may_match(scope.rows, rows, values, columns))._node])
+        scope.rows.filter([(~_may_match(scope, rows, values, columns))._node])
     return True
 
 
 def _quantified(node: exp.Expr) -> tuple[exp.Expr, str, exp.Expr, bool] | None:
     """`node` as `left operator ANY (query)`, and whether it is the opposite of that."""
-    if isinstance(node, exp.In) and node.args.get("query"):
-        return node.this, "==", node.args["query"], False
+    if isinstance(node, exp.In):
+        query = node.args.get("query") or next(iter(node.expressions), None)
+        is_query = node.args.get("query") or isinstance(query, exp.Values)
+        return (node.this, "==", query, False) if query and is_query else None
     right = node.args.get("expression")
     if type(node) not in _OPERATORS or not isinstance(right, exp.Any | exp.All):
         return None
@@ -106,11 +112,16 @@ def _rows_of(query: exp.Expr, scope: Scope) -> Rows:
 
 def _compared(left: exp.Expr, query: exp.Expr, scope: Scope) -> tuple[list[Term], Rows, list[str]]:
     """The values on the left, the query's rows, and their columns."""
-    several = isinstance(left, exp.Tuple)
-    values = [scope.checked(each) for each in (left.expressions if several else [left])]
-    rows, columns = scope.query(query, scope).stored()
-    _require_width(len(columns), len(values))
-    return values, rows, columns
+    row = left.unnest() if isinstance(left, exp.Paren) else left
+    values = [scope.checked(n) for n in (row.expressions if isinstance(row, exp.Tuple) else [left])]
+    result = scope.query(query, scope)
+    _require_width(len(result.fields), len(values))
+    pairs = [
+        comparable(scope.value(value), scope.value(field.term))
+        for value, field in zip(values, result.fields, strict=True)
+    ]
+    fields = [replace(f, term=item.term) for f, (_, item) in zip(result.fields, pairs, strict=True)]
+    return [value.term for value, _ in pairs], *Result(result.rows, fields).stored()
 
 
 def _require_width(columns: int, wanted: int) -> None:
@@ -118,8 +129,9 @@ def _require_width(columns: int, wanted: int) -> None:
         raise MpcflowError(f"the subquery gives {columns} columns, but {wanted} must be here.")
 
 
-def _equal(values: Sequence[Term], columns: Sequence[str]) -> list[Term]:
-    return [Call("==", (value, Column(name))) for value, name in zip(values, columns, strict=True)]
+def _equal(scope: Scope, values: Sequence[Term], columns: Sequence[str]) -> list[Term]:
+    pairs = zip(values, map(Column, columns), strict=True)
+    return [compared("==", *map(scope.value, pair)).term for pair in pairs]
 
 
 def _where(rows: Rows, conditions: Sequence[Term]) -> Rows:
@@ -153,13 +165,22 @@ def _beyond_extremes(outer: Rows, rows: Rows, operator: str, value: Term, column
     return low | high
 
 
-def _may_match(outer: Rows, rows: Rows, values: Sequence[Term], columns: Sequence[str]) -> Expr:
+def _may_match(scope: Scope, rows: Rows, values: Sequence[Term], columns: Sequence[str]) -> Expr:
     """Whether a null leaves the comparison with some row open, given that none is true."""
     if len(values) > 1:
-        open_ended = (Expr(each).fill_null(True)._node for each in _equal(values, columns))
-        return _exists(outer, _where(rows, [conjunction(open_ended)]))
-    total, known = _summary(outer, rows, total=count(), values=col(columns[0]).count())
+        open_ended = (Expr(each).fill_null(True)._node for each in _equal(scope, values, columns))
+        return _exists(scope.rows, _where(rows, [conjunction(open_ended)]))
+    total, known = _summary(scope.rows, rows, total=count(), values=col(columns[0]).count())
     return (total.fill_null(0) > 0) & (Expr(values[0]).is_null() | (known < total))
+
+
+def _listed(scope: Scope, result: Result) -> Term:
+    """ARRAY(SELECT ...), in the order of its rows."""
+    _require_width(len(result.fields), 1)
+    rows, (column,) = result.stored()
+    (items,) = _summary(scope.rows, rows, items=Expr(Reduction("list", (Column(column),))))
+    none = Literal(pa.scalar([], scope.type_of(items._node)))
+    return Call("coalesce", (items._node, none))
 
 
 def _scalar(outer: Rows, result: Result) -> Term:

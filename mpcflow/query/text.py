@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from itertools import accumulate, count
 
 from sqlglot import Dialect, exp
-from sqlglot.errors import ParseError, TokenError
+from sqlglot.errors import ErrorLevel, ParseError, TokenError
 from sqlglot.tokens import Token, TokenType
 
 from mpcflow.base.errors import MpcflowError
@@ -20,6 +21,10 @@ _CLOSES = (TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE, TokenType.
 _FRAMES = 10_000  # what the deepest query allowed needs of Python's stack
 _STACK = threading.RLock()
 _SHOWN = 60  # characters on each side of a place
+# What an operator's message says of the flow, and not of the query: its verb, and column names.
+_VERB = re.compile(r"^(select|filter|with_columns|agg|explode|over|join)(\(.*?\))?: (in )?")
+_COLUMN = re.compile(r"col\('(.*?)'\)")
+_NUMBER = re.compile(r"(?<=\w)#\d+")
 
 
 class QueryError(MpcflowError):
@@ -38,18 +43,28 @@ def at(node: exp.Expr) -> Iterator[None]:
     except MpcflowError as error:
         if getattr(error, "position", None) is not None:
             raise
-        starts = [each.meta["start"] for each in node.walk() if "start" in each.meta]
-        raise QueryError(str(error), min(starts, default=None)) from error.__cause__
+        raise QueryError(str(error), _start(node)) from error.__cause__
+
+
+def mistake(node: exp.Expr, message: str) -> MpcflowError:
+    """An error at the place of `node`."""
+    return QueryError(message, _start(node))
 
 
 def unsupported(node: exp.Expr, what: str | None = None, advice: str = "") -> MpcflowError:
     """The refusal of `node`, or of the feature called `what`."""
-    try:
-        with at(node):
-            shown = what or node.sql("duckdb")[: 2 * _SHOWN]
-            raise MpcflowError(f"{shown} is not supported. {advice}".rstrip())
-    except MpcflowError as error:
-        return error
+    what = what or spelled(node)[: 2 * _SHOWN]
+    return mistake(node, f"{what} is not supported. {advice}".rstrip())
+
+
+def _start(node: exp.Expr) -> int | None:
+    return min((each.meta["start"] for each in node.walk() if "start" in each.meta), default=None)
+
+
+def spelled(node: exp.Expr) -> str:
+    """The node as DuckDB would write it."""
+    options = {"normalize_functions": "lower", "unsupported_level": ErrorLevel.IGNORE}
+    return node.sql("duckdb", comments=False, **options)  # type: ignore[arg-type]
 
 
 def require_only(node: exp.Expr, *known: str) -> None:
@@ -58,7 +73,8 @@ def require_only(node: exp.Expr, *known: str) -> None:
         if value and name not in known:
             clause = value[0] if isinstance(value, list) else value
             place = clause if isinstance(clause, exp.Expr) else node
-            raise unsupported(place, f"{name.strip('_').upper()} in {node.key.upper()}")
+            words = name.replace("_", " ").strip().upper()
+            raise unsupported(place, f"{words} in {node.key.upper()}")
 
 
 @contextmanager
@@ -72,8 +88,9 @@ def reading(text: str) -> Iterator[None]:
         except RecursionError:
             raise MpcflowError(f"sql: {_too_deep(MAX_SQL_DEPTH)}") from None
         except MpcflowError as error:
-            message = _placed(text, getattr(error, "position", None), str(error))
-            raise MpcflowError(message) from error.__cause__
+            said = _NUMBER.sub("", _COLUMN.sub(r"\1", _VERB.sub(r"\3", str(error))))
+            position = getattr(error, "position", None)
+            raise MpcflowError(_placed(text, position, said)) from error.__cause__
         finally:
             sys.setrecursionlimit(usual)
 
@@ -138,8 +155,7 @@ def _require_short_chains(root: exp.Expr) -> None:
     while stack:
         node, depth = stack.pop()
         if depth > MAX_SQL_DEPTH:
-            with at(node):
-                raise MpcflowError(_too_deep(MAX_SQL_DEPTH))
+            raise mistake(node, _too_deep(MAX_SQL_DEPTH))
         chain = type(node) if isinstance(node, exp.Connector | exp.Union) else None
         stack.extend((each, depth + (type(each) is not chain)) for each in node.iter_expressions())
 

@@ -160,3 +160,96 @@ select id, item, unnest([a, b]) from t, unnest(string_split(s, 'b')) x(item);
 
 -- a cycle of joins
 select count(*) from t, u, v where t.a = u.b and u.a = v.b and v.a = t.b;
+
+-- joins whose condition reads one side or none
+select t.id, v.id from t left join v on true union all select t.id, v.id from t left join v on v.a = 1
+union all select t.id, v.id from t right join v on t.id = 3 union all select t.id, v.id from t full join v on false
+union all select id, null from t anti join v on v.a = 9 union all select id, null from t semi join v on 1 = 1;
+
+-- keys in which null matches null
+select t.id, u.id from t, u where t.a is not distinct from u.a and t.b = u.b
+union all select t.id, u.id from t full join u on (t.a = u.a or (u.a is null and t.a is null)) and t.b = u.b
+union all select id, null from t where not exists (select 1 from u where u.a is not distinct from t.b and u.id < 6);
+
+-- a subquery that reads both sides of a join
+select t.id, u.id from t full join u on t.a = u.a and exists (select 1 from v where v.a = t.b and v.b = u.b)
+union all select id, null from t anti join u on t.b in (select b from v where v.id > u.id)
+union all select t.id, u.id from t join u on u.id = (select max(id) from v where v.a = t.a);
+
+-- a positional join
+select t.id, u.id from t positional join u;
+
+-- a subquery that is compared after a cast
+select id, '2' in (select b from u) and a in (values (1), (2)) from t;
+
+-- an alias of a subquery in the condition of a join
+select t.id, (select max(b) from v where v.a = t.a) m from t, u where t.id = u.id and m > 1;
+
+-- an aggregate of the outer query
+select a, (select max(t.b) + count(*) from u where u.a = t.a) from t
+group by a having exists (select 1 from v where v.id < sum(t.b));
+
+-- a key with a subquery
+select a in (select b from v), count(*) from t group by a in (select b from v);
+
+-- a subquery as a list
+select id, array(select id * t.id from u where u.a < t.a order by b, id desc), array(select id from v order by id) from t;
+
+-- an ordered aggregate in a correlated subquery
+select id, (select string_agg(s, '' order by u.id desc) from u where u.a < t.a) from t;
+
+-- statistics
+select a, regr_count(id, b), regr_slope(id, b), regr_intercept(id, b), regr_r2(id, b), regr_sxy(id, b),
+  skewness(id), kurtosis(id), sem(b), geomean(id + 1), weighted_avg(id, b + 1), quantile_cont(id, [0.25, 0.5]),
+  count(distinct (b, s)), regr_avgx(sum(b), a) over ()
+from t group by a;
+
+-- frames that exclude rows
+select id, sum(b) over (order by id rows between 2 preceding and 1 following exclude current row),
+  avg(b) over (partition by a order by b range between unbounded preceding and current row exclude current row),
+  count(*) over (order by a groups between 1 preceding and 1 following exclude ties),
+  min(id) over (order by b rows between unbounded preceding and unbounded following exclude group),
+  count(b) over (order by id rows between 3 preceding and 2 preceding exclude current row)
+from t;
+
+-- an order inside a window's function
+select id, string_agg(s, '' order by id desc) over (partition by a), sum(b order by id) over () from t;
+
+-- unnest of several lists, with places
+select id, x, y, n from t, unnest(range(a), [s, s || '!']) with ordinality w(x, y, n)
+union all select id, unnest(range(b)), unnest([s]), null from t;
+
+-- unnest in an outer join
+select id, x from t left join unnest(range(a)) w(x) on true
+union all select id, x from t left join unnest(range(a)) w(x) on x > b
+union all select id, (select sum(x) from unnest([a, b, id]) w(x)) from t;
+
+-- series
+select date '2000-01-01' + id::int, n from t, generate_series(1, a) g(n)
+union all select day, null from generate_series(date '2024-01-31', date '2024-04-29', interval 1 month) g(day)
+union all select day, null from range(timestamp '2024-01-02', timestamp '2024-01-01', interval '-8 hours') g(day);
+
+-- pivot
+select * from (select a, b, id from t) pivot (sum(id) as total, count(*) as n for b in (0 as zero, 2));
+
+-- unpivot
+select * from t unpivot (value for name in (a, b as 'second')) union all select * from u unpivot include nulls (x for k in (a, b));
+
+-- columns by a pattern, and a struct's fields
+select p.*, columns('^[ab]$') + 1 from (select a, b, {'x': id, 'y': s} p from t);
+
+-- limit in percent
+select id from t order by b, id limit 30%;
+
+-- a set operation ordered by an operand's expression
+select t.a % 2, id from t union select b, id + 50 as other from u order by t.a % 2, other;
+
+-- a recursive query
+with recursive walk(id, depth, path) as (
+  select id, 0, id::text from v where a = 1
+  union all select t.id, depth + 1, path || '>' || t.id from walk join t on t.id // 2 = walk.id and t.id > 0)
+select * from walk;
+
+-- a recursive query on a cycle
+with recursive reached as (select 0 as a union select u.b from reached join u using (a))
+select count(*), sum(x.a) from reached x join reached y using (a);

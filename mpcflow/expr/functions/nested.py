@@ -13,8 +13,9 @@ from mpcflow.base.nested_types import is_nested_list
 from mpcflow.base.plain_types import plain
 from mpcflow.expr.casts import cast
 from mpcflow.expr.functions.comparisons import comparison
+from mpcflow.expr.functions.intervals import shifted
 from mpcflow.expr.functions.items import Items, flags_of
-from mpcflow.expr.functions.kernels import INTEGER, elementwise
+from mpcflow.expr.functions.kernels import INTEGER, LIST, elementwise
 from mpcflow.expr.functions.logic import meeting_type
 from mpcflow.expr.functions.operands import Function, Mismatch, Operand, Rule, constant, never
 from mpcflow.expr.values import aligned
@@ -60,6 +61,54 @@ def _make_range(start: pa.Array, stop: pa.Array, step: pa.Array) -> pa.Array:
     return items._replace(values=values).lists()
 
 
+def _make_series(start: Operand, stop: Operand, step: Operand, *, closed: bool) -> Rule:
+    kind = meeting_type([start, stop])
+    kind = kind if types.is_timestamp(kind) else pa.timestamp("us")
+    return partial(aligned, partial(_series, closed)), [kind, kind, step.type]
+
+
+def _series(closed: bool, start: pa.Array, stop: pa.Array, step: pa.Array) -> pa.Array:
+    """Times from `start` towards `stop`, which they may reach if the series is `closed`."""
+    first, last = start.view(pa.int64()), stop.view(pa.int64())
+    if types.is_duration(step.type):
+        ticks = step.cast(pa.duration(start.type.unit)).view(pa.int64())
+        last = pc.add_checked(last, pc.sign(ticks)) if closed else last
+        return _make_range(first, last, ticks).cast(pa.list_(start.type))
+    # Months differ in length, so each time comes from the one before.
+    heading = pc.sign(pc.subtract(shifted("add_checked", start, step).view(pa.int64()), first))
+    within = "greater_equal" if closed else "greater"
+    owners = np.flatnonzero(flags_of(pc.not_equal(heading, 0)))
+    times, found = start.take(owners), []
+    while not found or len(owners):
+        ahead = pc.subtract(last.take(owners), times.view(pa.int64()))
+        kept = flags_of(pc.call_function(within, [pc.multiply(ahead, heading.take(owners)), 0]))
+        found.append((owners := owners[kept], times := times.filter(kept)))
+        times = shifted("add_checked", times, step.take(owners)) if len(owners) else times
+    owners = np.concatenate([each for each, _ in found])
+    values = pa.concat_arrays([each for _, each in found]).take(np.argsort(owners, kind="stable"))
+    null = flags_of(pc.or_(heading.is_null(), last.is_null()))
+    return Items(values, np.bincount(owners, minlength=len(start)), null).lists()
+
+
+def _zip_lists(padded: bool, *operands: Operand) -> Rule:
+    return partial(aligned, partial(_zipped, padded)), [LIST.type_of(each) for each in operands]
+
+
+def _zipped(padded: bool, *lists: pa.Array) -> pa.Array:
+    """Structs of a place and each list's item there. If `padded`, no items are one of nulls."""
+    parts = [Items.of(each) for each in lists]
+    longest = np.max([part.lengths for part in parts], axis=0)
+    lengths = longest.clip(int(padded))
+    zipped = Items(pa.nulls(lengths.sum()), lengths, np.zeros(len(lengths), bool))
+    owners, places = zipped.owners, zipped.places
+    columns = [pa.array(places, mask=places >= longest[owners])]
+    for part in parts:
+        at = pa.array(part.starts[owners] + places, mask=places >= part.lengths[owners])
+        columns.append(part.values.take(at))
+    structs = pa.StructArray.from_arrays(columns, list(map(str, range(len(columns)))))
+    return zipped._replace(values=structs).lists()
+
+
 def _identical(*operands: Operand) -> Rule:
     """The rule of SQL's IS NOT DISTINCT FROM, for lists and structs."""
     return partial(aligned, _same), [meeting_type(operands)] * 2
@@ -83,6 +132,8 @@ def _same(left: pa.Array, right: pa.Array) -> pa.Array:
 
 FUNCTIONS = {
     "make_range": elementwise(_make_range, *[INTEGER] * 3, can_fail=True),
+    "make_series": Function(_make_series),
+    "zip_lists": Function(_zip_lists, never),
     "identical": Function(_identical, never),
     "make_list": Function(_make_list, never),
     "make_struct": Function(_make_struct, never),

@@ -50,7 +50,8 @@ def _narrowed(value: Value, beside: Value) -> Value:
     return value
 
 
-def _comparable(a: Value, b: Value) -> list[Value]:
+def comparable(a: Value, b: Value) -> list[Value]:
+    """The sides of a comparison, with the casts that SQL implies."""
     a, b = alike([a, b])
     if is_text(a.type) and is_number(b.type):
         a = a.cast(b.type)
@@ -64,7 +65,7 @@ def compared(op: str, a: Value, b: Value) -> Value:
     if op in ("==", "!=") and types.is_nested(a.type):
         same = unless_null(call("identical", a, b), a, b)
         return same if op == "==" else ~same
-    return call(op, *_comparable(a, b))
+    return call(op, *comparable(a, b))
 
 
 def _same(a: Value, b: Value) -> Value:
@@ -174,7 +175,7 @@ def _in(node: exp.In, sub: Sub) -> Value:
         return _contains(sub(field), sub(node.this))
     row, listed = _row(node.this, sub), [_row(each, sub) for each in node.expressions]
     if listed and all(len(each) == len(row) == 1 and each[0].is_constant for each in listed):
-        pairs = [_comparable(row[0], each) for (each,) in listed]
+        pairs = [comparable(row[0], each) for (each,) in listed]
         members = call("make_list", *(each for _, each in pairs)).term
         flat = len({left.term for left, _ in pairs}) == 1 and not types.is_nested(row[0].type)
         if isinstance(members, Literal) and flat:

@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from mpcflow.base.errors import MpcflowError, require_choice, require_distinct
 from mpcflow.base.plain_types import is_text
-from mpcflow.query.scalars.casts import alike, widened
+from mpcflow.query.scalars.casts import alike, is_span, widened
 from mpcflow.query.scalars.registry import Sub, same_as, syntax, translates
 from mpcflow.query.scalars.values import Value, arrow, call, choose, constant, unless_null
 
@@ -56,6 +56,8 @@ translates(exp.ArrayPrepend, "list_prepend")(lambda values, first: _concat(_list
 def _series(
     start: Value, end: Value, step: Value | None = None, *, is_end_exclusive: bool = False
 ) -> Value:
+    if step and is_span(step.type):
+        return call("make_series", *alike([start, end]), step, closed=not is_end_exclusive)
     step = step or constant(1)
     stop = end if is_end_exclusive else end.cast(pa.int64()) + call("sign", step)
     return call("make_range", start, stop, step)

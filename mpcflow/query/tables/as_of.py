@@ -29,8 +29,8 @@ def join_as_of(left: Rows, right: Rows, how: str, terms: Sequence[Term]) -> None
         )
     operator, times = nearest
     pairs = [times, *filter(None, by)]
-    left.flow, own = with_keys(left.catalog, left.flow, [a for a, _ in pairs], ())
-    other, theirs = with_keys(left.catalog, right.flow, [b for _, b in pairs], ())
+    left.flow, own = with_keys(left.catalog, left.flow, [a for a, _ in pairs])
+    other, theirs = with_keys(left.catalog, right.flow, [b for _, b in pairs])
     left.flow = apply(
         AsOfJoin,
         left.flow,

@@ -1,10 +1,13 @@
-"""SQL's aggregates and window functions, by name."""
+"""Calls of aggregates and window functions: their names, and the clauses around them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from sqlglot import exp
+
+from mpcflow.query.aggregates.formulas import FORMULAS
+from mpcflow.query.text import unsupported
 
 # Each name, sqlglot's if it has one, with our function and how many values that takes.
 AGGREGATES = {
@@ -14,7 +17,7 @@ AGGREGATES = {
             "count": "count",
             "count_if": "count_if",
             "count_distinct": "approx_distinct",
-            "sum": "sum fsum",
+            "sum": "sum fsum kahan_sum sumkahan",
             "mean": "avg mean favg",
             "min": "min",
             "max": "max",
@@ -24,7 +27,7 @@ AGGREGATES = {
             "std_pop": "stddev_pop",
             "first": "first first_value any_value arbitrary",
             "last": "last last_value",
-            "list": "array_agg",
+            "list": "array_agg array_unique_agg",
             "any": "logical_or",
             "all": "logical_and every",
             "product": "product",
@@ -51,7 +54,9 @@ AGGREGATES = {
 }
 RANKINGS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile")
 OFFSETS = ("lag", "lead", "nth_value")
-NAMES = (*AGGREGATES, *RANKINGS, *OFFSETS, "string_agg", "bool_and", "bool_or", "quantile_cont")
+_KNOWN = {*AGGREGATES, *FORMULAS, *RANKINGS}
+NAMES = sorted({*_KNOWN, *OFFSETS, "string_agg", "bool_and", "bool_or", "quantile_cont", "list"})
+_SKIP_NULLS = ("any_value", "array_unique_agg")
 
 _MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
 
@@ -75,7 +80,7 @@ def is_aggregate(node: exp.Expr) -> bool:
         node = node.this
     if isinstance(node, exp.Grouping):
         return False
-    return isinstance(node, exp.AggFunc) or _name(node) in (*AGGREGATES, *RANKINGS)
+    return isinstance(node, exp.AggFunc) or _name(node) in _KNOWN
 
 
 def _name(node: exp.Expr) -> str:
@@ -90,8 +95,10 @@ def written(node: exp.Expr) -> Written:
     while isinstance(node, _MODIFIERS):
         around[type(node)] = node.args.get("expression")
         node = node.this
+    if node.args.get("from_first") is False:
+        raise unsupported(node, "FROM LAST", "Reverse the window's order.")
     args: list[exp.Expr] = []
-    order, distinct = around.get(exp.WithinGroup), False
+    order, distinct = around.get(exp.WithinGroup), isinstance(node, exp.ArrayUniqueAgg)
     given = [node.args.get(key) for key in node.arg_types]
     for arg in (
         each for value in given for each in (value if isinstance(value, list) else [value])
@@ -111,7 +118,7 @@ def written(node: exp.Expr) -> Written:
         args,
         where.this if isinstance(where, exp.Where) else where,
         distinct,
-        exp.IgnoreNulls in around or _name(node) == "any_value",
+        exp.IgnoreNulls in around or _name(node) in _SKIP_NULLS or "nulls_excluded" in node.args,
         order.expressions if order else [],
         exp.WithinGroup in around,
     )

@@ -1,35 +1,38 @@
-"""GROUP BY, with grouping sets, and the aggregates of a SELECT."""
+"""GROUP BY, and the aggregates of a SELECT."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import combinations, product
 
 import pyarrow as pa
 from sqlglot import exp
 from toolz import groupby
 
-from mpcflow.base.errors import MpcflowError
-from mpcflow.base.limits import MAX_GROUPING_SETS
 from mpcflow.expr.builder import col, lit
 from mpcflow.expr.nodes import Column, Literal, Term
 from mpcflow.expr.reductions import Reduction
-from mpcflow.expr.terms import columns_of, substituted
-from mpcflow.query.functions import is_aggregate, written
+from mpcflow.expr.terms import substituted
+from mpcflow.query.aggregates.calls import is_aggregate, written
+from mpcflow.query.aggregates.grouping_sets import grouping_sets
+from mpcflow.query.aggregates.reductions import ORDERED, is_count, reductions_in, term_of
 from mpcflow.query.keys import join_flows
-from mpcflow.query.names import Field, find
+from mpcflow.query.names import Field, find, item_at
 from mpcflow.query.ordering import Ordering, sort
-from mpcflow.query.reductions import ORDERED, is_count, reduction_of
 from mpcflow.query.rows import Rows
-from mpcflow.query.scope import Result, Scope, own_nodes
+from mpcflow.query.scope import QUERIES, Result, Scope, has_subquery, own_nodes
+from mpcflow.query.select_list import Items
 from mpcflow.query.sets import united
-from mpcflow.query.text import at, require_only, unsupported
+from mpcflow.query.text import at, mistake, require_only
 
-# The select list: a name, and an expression or a column that a star gave.
-Items = Sequence[tuple[str, "exp.Expr | Term"]]
-_Sets = list[list[exp.Expr]]
 _Measure = tuple[Reduction, Ordering]
+_KeyNodes = list[tuple[exp.Expr, Term]]  # nodes, and the keys that they stand for
+
+
+class Lifted(Exception):
+    """A subquery has an aggregate of the rows of `select`, which so has to be bound anew."""
+
+    def __init__(self, select: exp.Expr) -> None:
+        self.select = select
 
 
 def aggregates_in(root: exp.Expr) -> list[exp.Expr]:
@@ -43,24 +46,26 @@ def aggregates_in(root: exp.Expr) -> list[exp.Expr]:
             call = written(node.this)
             clauses = [each for each in node.iter_expressions() if each is not node.this]
             stack += [*call.args, *call.order, *filter(None, [call.where]), *clauses]
-        elif not isinstance(node, exp.Query):
+        elif not isinstance(node, QUERIES):
             stack.extend(node.iter_expressions(reverse=True))
     return found
 
 
 def group(select: exp.Expr, items: Items, parts: Sequence[exp.Expr], scope: Scope) -> bool:
     """Aggregate the scope's rows, if the query does. Gives whether that leaves exactly one."""
-    calls = [call for part in parts for call in aggregates_in(part)]
+    calls = _own_calls(select, parts, scope)
     if not (calls or select.args.get("group") or select.args.get("having")):
         return False
     sets, nodes = _keys(select.args.get("group"), items, scope)
-    measures = {id(call): _measure(call, scope) for call in calls}
+    nodes += _repeated_subqueries(nodes, parts)
+    measured = {id(call): _measured(call, scope) for call in calls}
+    measures = [(r, order) for term, order in measured.values() for r in reductions_in(term)]
     groupings = [n for part in parts for n in own_nodes(part) if isinstance(n, exp.Grouping)]
     tested = [[_key(each, items, scope)[1] for each in node.expressions] for node in groupings]
 
     keys = list(dict.fromkeys(key for each in sets for key in each))
     columns = dict(zip(keys, scope.rows.columns(keys), strict=True))
-    names = {each: scope.catalog.fresh(each[0].function) for each in measures.values()}
+    names = {each: scope.catalog.fresh(each[0].function) for each in dict.fromkeys(measures)}
     results = []
     for chosen in sets:
         rows = scope.rows.copy()
@@ -77,39 +82,59 @@ def group(select: exp.Expr, items: Items, parts: Sequence[exp.Expr], scope: Scop
     made = iter(field.term for field in result.fields)
     of_key, of_measure = dict(zip(keys, made, strict=False)), dict(zip(names, made, strict=False))
     scope.computed.clear()
-    scope.computed.update({node: of_key[key] for node, key in nodes.items()})
-    scope.computed.update({node: of_measure[each] for node, each in measures.items()})
+    scope.computed.update({id(node): of_key[key] for node, key in nodes})
+    for call, (term, order) in measured.items():
+        swaps: dict[Term, Term] = {each: of_measure[each, order] for each in reductions_in(term)}
+        scope.computed[call] = substituted(term, swaps)
     scope.computed.update(zip(map(id, groupings), made, strict=True))
     scope.keys = _as_met(of_key)
     return sets == [[]]
 
 
+def _own_calls(select: exp.Expr, parts: Sequence[exp.Expr], scope: Scope) -> list[exp.Expr]:
+    """An aggregate of outer columns alone belongs to the query that has them."""
+    lifted = scope.catalog.lifted
+    calls = [call for part in parts for call in aggregates_in(part) if id(call) not in lifted]
+    for call in calls:
+        with at(call):
+            reader = scope.reader_of(call)
+        if reader is not scope:
+            if reader.select is None:
+                raise mistake(call, "an aggregate in FROM cannot read only the tables before it.")
+            lifted[id(call)] = reader.select
+            raise Lifted(reader.select)
+    nested = (node for part in parts for node in part.walk()) if lifted else ()
+    return [*calls, *(node for node in nested if lifted.get(id(node)) is select)]
+
+
+def _repeated_subqueries(keys: _KeyNodes, parts: Sequence[exp.Expr]) -> _KeyNodes:
+    """A key that has a subquery is known by its text, since each binding makes new columns."""
+    nested = {node: term for node, term in keys if has_subquery(node)}
+    nodes = (node for part in parts for node in own_nodes(part)) if nested else ()
+    return [(node, nested[node]) for node in nodes if node in nested]
+
+
 def _as_met(keys: Mapping[Term, Term]) -> dict[Term, Term]:
     """The keys as an expression shows them once the keys inside them have been replaced."""
     keys = {key: value for key, value in keys.items() if not isinstance(key, Literal)}
-    inner = {key: {k: v for k, v in keys.items() if k != key} for key in keys}
-    return {substituted(key, inner[key]): value for key, value in keys.items()} | keys
+    inner = {key: {k: v for k, v in keys.items() if k != key} for key in keys if key.args}
+    return {substituted(key, others): keys[key] for key, others in inner.items()} | keys
 
 
-def _measure(node: exp.Expr, scope: Scope) -> _Measure:
+def _measured(node: exp.Expr, scope: Scope) -> tuple[Term, Ordering]:
     with at(node):
         call = written(node)
-        reduction = reduction_of(call, scope)
-        read = columns_of(reduction)
-        if read and not read & scope.rows.names:
-            raise unsupported(node, "An aggregate of an outer query's columns alone")
-        keys = call.order if reduction.function in ORDERED else []
-        return reduction, Ordering.written(keys, scope.checked)
+        term = term_of(call, scope)
+        is_ordered = any(each.function in ORDERED for each in reductions_in(term))
+        return term, Ordering.written(call.order if is_ordered else [], scope.checked)
 
 
 def _aggregate(rows: Rows, keys: Sequence[str], names: Mapping[_Measure, str]) -> list[Term]:
     """Aggregates that each want their own order of rows are computed apart, and joined."""
     orders = list(dict.fromkeys(order for _, order in names if order.terms)) or [Ordering()]
     lots = groupby(lambda each: each[1] if each[1].terms else orders[0], names)
-    if len(orders) > 1:
-        rows.local(term for each, order in names for term in (each, *order.terms))
-        keys = list(dict.fromkeys(keys))
-        links = rows.links()
+    links = rows.prepare(term for each, order in names for term in (each, *order.terms))
+    keys = list(dict.fromkeys(keys))
     parts = [rows, *(rows.copy() for _ in orders[1:])]
     for part, order in zip(parts, orders, strict=True):
         sort(part, order)
@@ -135,43 +160,39 @@ def _null(kind: pa.DataType) -> Term:
 
 def _bits(node: exp.Expr, tested: Sequence[Term], keys: list[Term], chosen: list[Term]) -> Term:
     if not set(tested) <= set(keys):
-        with at(node):
-            raise MpcflowError("the arguments of GROUPING must be in GROUP BY.")
+        raise mistake(node, "the arguments of GROUPING must be in GROUP BY.")
     return lit(sum((key not in chosen) << i for i, key in enumerate(reversed(tested))))._node
 
 
 def _keys(
     clause: exp.Expr | None, items: Items, scope: Scope
-) -> tuple[list[list[Term]], dict[int, Term]]:
-    """The keys of each grouping set, and the key that each of their nodes stands for."""
+) -> tuple[list[list[Term]], _KeyNodes]:
+    """The keys of each grouping set, and the nodes that spell them."""
     if clause is None:
-        return [[]], {}
+        return [[]], []
     require_only(clause, "expressions", "all", "rollup", "cube", "grouping_sets")
     if clause.args.get("all"):
         places = [i for i, (_, item) in enumerate(items, 1) if _is_row_wise(item)]
-        sets: _Sets = [[exp.Literal.number(place) for place in places]]
+        sets: list[list[exp.Expr]] = [[exp.Literal.number(place) for place in places]]
     else:
-        sets = _grouping_sets(clause)
+        sets = grouping_sets(clause)
     found = {id(node): _key(node, items, scope) for each in sets for node in each}
     terms = [list(dict.fromkeys(found[id(node)][1] for node in each)) for each in sets]
-    return terms, {id(node): term for node, term in found.values() if node is not None}
+    return terms, [(node, term) for node, term in found.values() if node is not None]
 
 
 def _is_row_wise(item: exp.Expr | Term) -> bool:
+    """Whether GROUP BY ALL takes it as a key. A constant would make no rows of an empty table."""
     if isinstance(item, Term):
         return True
-    return not aggregates_in(item) and not any(isinstance(n, exp.Window) for n in own_nodes(item))
+    windowed = any(isinstance(node, exp.Window) for node in own_nodes(item))
+    return bool(item.find(exp.Column)) and not aggregates_in(item) and not windowed
 
 
 def _key(node: exp.Expr, items: Items, scope: Scope) -> tuple[exp.Expr | None, Term]:
     """A key may be a position or an alias. It is then that item of the select list."""
-    item: exp.Expr | Term = node
-    if isinstance(node, exp.Literal) and node.is_int:
-        if not 1 <= int(node.name) <= len(items):
-            with at(node):
-                raise MpcflowError(f"there is no column {node.name}: the query has {len(items)}.")
-        item = items[int(node.name) - 1][1]
-    elif isinstance(node, exp.Column) and not node.table:
+    item = item_at(node, [each for _, each in items]) or node
+    if isinstance(node, exp.Column) and not node.table:
         with at(node):
             if not find(scope.fields, node.name):
                 item = scope.aliases.get(node.name.casefold(), node)
@@ -179,38 +200,4 @@ def _key(node: exp.Expr, items: Items, scope: Scope) -> tuple[exp.Expr | None, T
         return None, item
     if id(item) not in scope.computed:
         scope.computed[id(item)] = scope.checked(item)
-    return None if item is node else item, scope.computed[id(item)]
-
-
-def _grouping_sets(clause: exp.Expr) -> _Sets:
-    parts = list(clause.expressions)
-    for key in ("rollup", "cube", "grouping_sets"):
-        for each in clause.args.get(key) or []:
-            # `GROUP BY a, b WITH ROLLUP` leaves the keys outside it.
-            parts = [*parts, each] if each.expressions else [type(each)(expressions=parts)]
-    choices = list(map(_sets_of, parts))
-    _require_few(clause, math.prod(map(len, choices)))
-    return [[node for part in each for node in part] for each in product(*choices)]
-
-
-def _sets_of(node: exp.Expr) -> _Sets:
-    if isinstance(node, exp.GroupingSets):
-        return [each for part in node.expressions for each in _sets_of(part)]
-    if not isinstance(node, exp.Rollup | exp.Cube):
-        return [node.expressions if isinstance(node, exp.Tuple) else [node]]
-    units, sizes = [_sets_of(each)[0] for each in node.expressions], len(node.expressions)
-    if isinstance(node, exp.Rollup):
-        chosen: list[Sequence[list[exp.Expr]]] = [units[:n] for n in range(sizes, -1, -1)]
-    else:
-        _require_few(node, 2**sizes)
-        chosen = [each for n in range(sizes, -1, -1) for each in combinations(units, n)]
-    return [[key for unit in each for key in unit] for each in chosen]
-
-
-def _require_few(node: exp.Expr, sets: int) -> None:
-    if sets > MAX_GROUPING_SETS:
-        with at(node):
-            raise MpcflowError(
-                f"this makes {sets:,} grouping sets, and the limit is {MAX_GROUPING_SETS}. "
-                "List those that you need in GROUPING SETS."
-            )
+    return item, scope.computed[id(item)]

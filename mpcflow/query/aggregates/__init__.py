@@ -1,0 +1,1 @@
+"""Aggregates, with GROUP BY or in windows."""

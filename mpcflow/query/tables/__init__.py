@@ -1,0 +1,1 @@
+"""The FROM clause: what can stand in it, and how that is joined."""
