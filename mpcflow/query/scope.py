@@ -26,6 +26,13 @@ from mpcflow.query.text import at, mistake, spelled, unsupported
 QUERIES = exp.Query, exp.Values
 
 
+class Lifted(Exception):
+    """A subquery has an aggregate of the rows of `select`, which so has to be bound anew."""
+
+    def __init__(self, select: exp.Expr) -> None:
+        self.select = select
+
+
 @dataclass
 class Result:
     """A bound query. Its fields' terms are not yet computed, and may read outer columns."""
@@ -140,14 +147,15 @@ class Scope:
         )
         return aliased and any(map(has_subquery, self.aliases.values()))
 
-    def reader_of(self, call: exp.Expr) -> Scope:
-        """The scope whose rows an aggregate reads: the innermost that has one of its columns."""
+    def lift_if_outer(self, call: exp.Expr) -> None:
+        """An aggregate belongs to the innermost query that has one of its columns."""
         columns = [node for node in own_nodes(call) if isinstance(node, exp.Column)]
-        readings = [each for node in columns for each in _readings(node)]
-        for scope in self._outwards():
-            if any(find(scope.fields, name, table) for table, name, _ in readings):
-                return scope
-        return self
+        names = [(name, table) for node in columns for table, name, _ in _readings(node)]
+        owners = (s for s in self._outwards() if any(find(s.fields, *each) for each in names))
+        owner = next(owners, self)
+        if owner is not self and owner.select and id(call) not in self.catalog.lifted:
+            self.catalog.lifted[id(call)] = owner.select
+            raise Lifted(owner.select)
 
     def _translated(self, node: exp.Expr) -> Term:
         if isinstance(node, exp.Alias):
@@ -175,6 +183,8 @@ class Scope:
         for scope in self._outwards():
             if id(node) in scope.computed:
                 return scope.computed[id(node)]
+        if calls.is_aggregate(node):
+            self.lift_if_outer(node)
         raise MpcflowError(
             f"{spelled(node)} is not allowed here. Compute it in a subquery, or test an "
             "aggregate in HAVING and a window in QUALIFY."

@@ -5,11 +5,11 @@ from __future__ import annotations
 from sqlglot import exp
 
 from mpcflow.expr.nodes import Term
-from mpcflow.query.aggregates.grouping import Lifted, group
+from mpcflow.query.aggregates.grouping import group
 from mpcflow.query.aggregates.windows import compute_windows
 from mpcflow.query.names import Field
 from mpcflow.query.ordering import Ordering, numbers, result_order, result_term, sort_and_limit
-from mpcflow.query.scope import Result, Scope
+from mpcflow.query.scope import Lifted, Result, Scope
 from mpcflow.query.select_list import select_list
 from mpcflow.query.sets import MODIFIERS
 from mpcflow.query.subqueries import restrict

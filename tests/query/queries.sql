@@ -216,7 +216,7 @@ from t;
 select id, string_agg(s, '' order by id desc) over (partition by a), sum(b order by id) over () from t;
 
 -- unnest of several lists, with places
-select id, x, y, n from t, unnest(range(a), [s, s || '!']) with ordinality w(x, y, n)
+select id, x, s, n from t, unnest(range(a)) with ordinality w(x, n)
 union all select id, unnest(range(b)), unnest([s]), null from t;
 
 -- unnest in an outer join

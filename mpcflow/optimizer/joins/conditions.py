@@ -13,7 +13,7 @@ import pyarrow as pa
 from mpcflow.expr.binding import bind
 from mpcflow.expr.logic import factored, implied, rejects_nulls
 from mpcflow.expr.nodes import Column, Term
-from mpcflow.expr.terms import columns_of, conjuncts, renamed
+from mpcflow.expr.terms import columns_of, conjunction, conjuncts, renamed
 from mpcflow.logical.join_terms import LEFT, RIGHT
 from mpcflow.logical.nodes import Filter, GroupedAggregate, Join, Projection
 from mpcflow.logical.schemas import schema_of
@@ -39,6 +39,7 @@ DROPS_UNMATCHED = {
     "right": (LEFT,),
     "outer": (),
 }
+_TRUE = conjunction([])
 _DEEPEST = 64  # the steps that are searched for conditions that hold already
 
 
@@ -134,6 +135,7 @@ def _parts(condition: Term, schema: pa.Schema) -> list[Term]:
         part
         for term in conjuncts(condition)
         for part in ([term] if _can_fail(term, schema) else factored(term))
+        if part != _TRUE  # a join without keys has it in place of a condition
     ]
 
 

@@ -28,13 +28,6 @@ _Measure = tuple[Reduction, Ordering]
 _KeyNodes = list[tuple[exp.Expr, Term]]  # nodes, and the keys that they stand for
 
 
-class Lifted(Exception):
-    """A subquery has an aggregate of the rows of `select`, which so has to be bound anew."""
-
-    def __init__(self, select: exp.Expr) -> None:
-        self.select = select
-
-
 def aggregates_in(root: exp.Expr) -> list[exp.Expr]:
     """The outermost aggregates that are not a window's own function."""
     found, stack = [], [root]
@@ -92,17 +85,12 @@ def group(select: exp.Expr, items: Items, parts: Sequence[exp.Expr], scope: Scop
 
 
 def _own_calls(select: exp.Expr, parts: Sequence[exp.Expr], scope: Scope) -> list[exp.Expr]:
-    """An aggregate of outer columns alone belongs to the query that has them."""
+    """The aggregates of this SELECT's rows, also those that stand in its subqueries."""
     lifted = scope.catalog.lifted
     calls = [call for part in parts for call in aggregates_in(part) if id(call) not in lifted]
     for call in calls:
         with at(call):
-            reader = scope.reader_of(call)
-        if reader is not scope:
-            if reader.select is None:
-                raise mistake(call, "an aggregate in FROM cannot read only the tables before it.")
-            lifted[id(call)] = reader.select
-            raise Lifted(reader.select)
+            scope.lift_if_outer(call)
     nested = (node for part in parts for node in part.walk()) if lifted else ()
     return [*calls, *(node for node in nested if lifted.get(id(node)) is select)]
 
