@@ -15,7 +15,7 @@ from mpcflow.logical import nodes
 from mpcflow.logical.verbs.building import apply
 from mpcflow.query.names import Field, item_at, matching
 from mpcflow.query.rows import Rows
-from mpcflow.query.scope import Result, Scope
+from mpcflow.query.scope import Result, Scope, has_subquery
 from mpcflow.query.text import mistake, require_only
 
 
@@ -33,6 +33,7 @@ class Ordering:
         nulls_first = bool(keys and keys[0][1].args.get("nulls_first"))
         found: dict[Term, bool] = {}
         for term, how in keys:
+            require_only(how, "this", "desc", "nulls_first")
             if bool(how.args.get("nulls_first")) != nulls_first and term not in found:
                 found[Expr(term).is_null()._node] = not nulls_first
             found.setdefault(term, bool(how.args.get("desc")))
@@ -88,9 +89,8 @@ def numbers(
 def sort_and_limit(result: Result, ordering: Ordering, query: exp.Expr, scope: Scope) -> None:
     """The last steps of a query."""
     rows, clause, offset = result.rows, query.args.get("limit"), query.args.get("offset")
-    options = (
-        clause.args["limit_options"].args if clause and clause.args.get("limit_options") else {}
-    )
+    written = clause and clause.args.get("limit_options")
+    options = written.args if written else {}
     skipped = (_row_count(offset.expression, scope) or 0) if offset else 0
     if ordering.terms:
         rows.prepare([*ordering.terms, *(field.term for field in result.fields)])
@@ -109,11 +109,13 @@ def sort_and_limit(result: Result, ordering: Ordering, query: exp.Expr, scope: S
         rows.filter([(Expr(rows.numbered()) >= skipped)._node])
 
 
-def _limit(clause: exp.Expr | None, scope: Scope) -> int | None:
+def _limit(clause: exp.Expr | None, scope: Scope) -> Expr | int | None:
     if clause is None:
         return None
     require_only(clause, "expression", "count", "direction", "limit_options")
     count = clause.args.get("count") or clause.args.get("expression")
+    if count is not None and has_subquery(count):
+        return Expr(scope.checked(count)).cast("int64").fill_null(2**62)
     return 1 if count is None else _row_count(count, scope)
 
 

@@ -9,12 +9,13 @@ and Kemper, "Unnesting Arbitrary Queries").
 from __future__ import annotations
 
 import copy
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from toolz import groupby
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.expr.nodes import Call, Column, Term
+from mpcflow.expr.nodes import Call, Column, Keyword, Term
 from mpcflow.expr.terms import columns_of, conjunction, renamed
 from mpcflow.logical import nodes
 from mpcflow.logical.verbs.building import apply
@@ -162,6 +163,12 @@ class Rows:
         name = self.catalog.fresh("row")
         self.flow = self.flow.with_row_index(name)
         return Column(name)
+
+    def random(self, seed: int = 0) -> Term:
+        """A number from 0 up to 1 for each row: another in each call, the same in each run."""
+        numbers = self.numbered()
+        salt = zlib.crc32(f"{numbers.name} {seed}".encode())
+        return Call("uniform", (numbers,), (Keyword("seed", salt),))
 
     def keep(self, columns: Sequence[str], names: Sequence[str]) -> list[str]:
         """Keep only these columns and what links them to outer rows, all under new names."""

@@ -168,7 +168,9 @@ class Scope:
             return lit(self.catalog.params[node.name])._node
         if (term := self.subquery(node, self)) is not None:
             return term
-        if isinstance(node, exp.Window | exp.Grouping | exp.Explode) or calls.is_aggregate(node):
+        if isinstance(node, (exp.Window, exp.Explode, *calls.GROUPINGS)) or calls.is_aggregate(
+            node
+        ):
             return self._computed_outside(node)
         value = scalars.translate(
             node, lambda each: Expr(self.term(each)), lambda each: self.type_of(each._node)
@@ -191,6 +193,8 @@ class Scope:
         )
 
     def _column(self, node: exp.Column) -> Term:
+        if node.args.get("join_mark"):
+            raise unsupported(node, "The mark (+)", "Write LEFT JOIN.")
         for scope in self._outwards():
             for table, name, path in _readings(node):
                 if (term := scope._named(table, name)) is not None:
@@ -263,4 +267,5 @@ def conditions_in(node: exp.Expr | None) -> list[exp.Expr]:
 
 
 def has_subquery(node: exp.Expr) -> bool:
-    return node.find(*QUERIES) is not None
+    """Whether its value takes more steps on the rows, as that of random() does too."""
+    return node.find(*QUERIES, exp.Rand) is not None

@@ -17,7 +17,7 @@ from mpcflow.expr.windows import count
 from mpcflow.query.rows import Rows
 from mpcflow.query.scalars.conditions import comparable, compared
 from mpcflow.query.scope import QUERIES, Result, Scope, conditions_in
-from mpcflow.query.text import at, unsupported
+from mpcflow.query.text import at, require_only, unsupported
 
 _OPERATORS: dict[type, str] = {
     exp.EQ: "==",
@@ -36,9 +36,12 @@ _SEVERAL_ROWS = (
 
 
 def value_of(node: exp.Expr, scope: Scope) -> Term | None:
-    """The term for a subquery or a test of one, or None if `node` is neither."""
+    """The term for a subquery or a test of one, or for random(). None for any other node."""
     if isinstance(node, QUERIES):
         return _scalar(scope.rows, scope.query(node, scope))
+    if isinstance(node, exp.Rand):
+        require_only(node, "this")
+        return scope.rows.random(scope.whole_number(node.this) if node.this else 0)
     if isinstance(node, exp.Exists):
         return _exists(scope.rows, _rows_of(node.this, scope))._node
     if isinstance(node, exp.Array) and [type(each) for each in node.expressions] in _BARE:

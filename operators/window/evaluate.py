@@ -179,7 +179,7 @@ class _Frames:
         return np.minimum(found, self._edge(END), out=found)
 
     def _by_value(self, edge: Range) -> np.ndarray:
-        if not edge.offset:
+        if not (edge.offset or edge.months):
             return self._ends_of_runs(self.new_peers, after=edge.after)
         number = fresh_name("partition", self._values.schema)
         items = self._values.add_column(0, number, pa.array(np.cumsum(self._new_partitions)))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from mpcflow.compute.buffers import flat
 from mpcflow.compute.ordering.order import Order, search
+from mpcflow.expr.functions.intervals import INTERVAL, shifted
 from mpcflow.expr.reductions import Frame
 
 _FAR = 1 << 60  # more rows than any partition has
@@ -40,10 +41,18 @@ class Rows:
 
 @dataclass(frozen=True)
 class Range:
-    """The place before, or `after`, the rows whose value is `offset` further along the order."""
+    """The place before, or `after`, the rows whose value is `offset` further along the order.
+
+    A time is first moved by `months` of the calendar.
+    """
 
     offset: Fraction
     after: bool
+    months: int = 0
+
+    def by_days(self, days: int) -> Range:
+        """An edge that is so many days further along."""
+        return replace(self, offset=self.offset + days * _DAY)
 
 
 Edge = Fixed | Rows | Range
@@ -75,6 +84,8 @@ def span_of(frame: Frame | None, order: Order, schema: pa.Schema) -> Span:
         if frame.unit == "rows":
             assert isinstance(offset, numbers.Integral)
             return Rows(within_reach(int(offset) + after))
+        if isinstance(offset, pa.MonthDayNano):
+            return Range(Fraction(offset.days * _DAY + offset.nanoseconds), after, offset.months)
         return Range(_distance(offset, schema.field(order.columns[0]).type), after)
 
     return Span(edge(frame.start, False), edge(frame.end, True))
@@ -94,7 +105,7 @@ def places(edge: Range, order: Order, probes: pa.Table, rows: pa.Table) -> np.nd
     Both have just the columns of `order`. The offset is along the last.
     """
     name, descending = order.columns[-1], order.descending[-1]
-    if edge.offset and probes[name].null_count < len(probes):
+    if (edge.offset or edge.months) and probes[name].null_count < len(probes):
         own, theirs = _shifted(flat(probes[name]), flat(rows[name]), edge, descending)
         at = probes.schema.get_field_index(name)
         probes, rows = probes.set_column(at, name, own), rows.set_column(at, name, theirs)
@@ -116,6 +127,10 @@ def _shifted(
         step = pa.scalar(float(sign * edge.offset), kind)
         return pc.add(probes.cast(kind), step), rows.cast(kind)
     scale = getattr(kind, "scale", 0)
+    if edge.months:
+        months = pa.repeat(pa.scalar((sign * edge.months, 0, 0), INTERVAL), len(probes))
+        times = probes if pa.types.is_timestamp(kind) else probes.cast(pa.timestamp("s"))
+        probes = shifted("add_checked", times, months).cast(kind)
     if pa.types.is_temporal(kind):
         tick = _DAY if pa.types.is_date32(kind) else _NANOSECONDS[getattr(kind, "unit", "ms")]
         edge = replace(edge, offset=edge.offset / tick)

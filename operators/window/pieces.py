@@ -246,7 +246,11 @@ class _Shared:
         order = self._layout.order
         ends = np.concatenate([self._run.firsts[self._others], self._run.lasts[self._others]])
         probes = take(self._borders.select(order.columns), np.maximum(ends, 0))
-        found = places(edge, order, probes, self.rows.select(order.columns))
+        own = self.rows.select(order.columns)
+        found = places(edge, order, probes, own)
+        if edge.months:  # a month's last days may all move to one day, and so out of their order
+            early, late = (places(edge.by_days(days), order, probes, own) for days in (-2, 2))
+            found = np.concatenate([early[: len(self._others)], late[len(self._others) :]])
         first, last = np.split(np.round(found * self._weight).astype(np.int64), 2)
         known_first, known_last = np.split(ends >= 0, 2)
         return np.where(known_first, first, 0), np.where(known_last, last, self._size)

@@ -253,3 +253,23 @@ select * from walk;
 -- a recursive query on a cycle
 with recursive reached as (select 0 as a union select u.b from reached join u using (a))
 select count(*), sum(x.a) from reached x join reached y using (a);
+
+-- a range of months
+with days as (select id, a, timestamp '2024-01-27' + interval (id * 37 % 150) hour + interval (id % 3) month as moment from t)
+select id, sum(id) over (order by moment range between interval 1 month preceding and current row),
+  count(distinct a) over (order by moment desc range between interval '1 month' preceding and interval '1 month 2 days' following),
+  max(id) over (partition by a order by moment::date range between interval 1 month following and interval 1 year following)
+from days;
+
+-- the first few of a group, and other rare aggregates
+select a, max(b, 2), arg_min(b, id, 3), percentile_disc(0.25) within group (order by id desc),
+  avg(date '2024-01-01' + id::int)::date, grouping_id(a)
+from t group by rollup (a);
+
+-- a limit from a subquery
+select id from t order by id desc limit (select max(a) from u);
+
+-- samples have their size
+select count(distinct id) from t using sample 5 rows union all select count(*) from t tablesample 100%
+union all select count(distinct id) from (from t order by random() limit 7)
+union all select count(distinct random()) from t where random() <> random();

@@ -14,6 +14,7 @@ from pyarrow import types
 
 from mpcflow.base.plain_types import as_decimal, is_exact, is_number
 from mpcflow.compute.buffers import nulls_of
+from mpcflow.compute.hashing import hash_rows
 from mpcflow.expr.functions.comparisons import comparison
 from mpcflow.expr.functions.kernels import FLOAT, INTEGER, NUMBER, elementwise, kernel
 from mpcflow.expr.functions.logic import meeting_type
@@ -142,7 +143,13 @@ def _extreme(greatest: bool, less: Callable[..., Values], *values: Values) -> Va
     return reduce(better, values)
 
 
+def _uniform(numbers: pa.Array, *, seed: int) -> pa.Array:
+    """For each different number, one that looks drawn from 0 up to 1."""
+    return pa.array((hash_rows(pa.table({"": numbers}), seed) >> 11) / 2**53)
+
+
 FUNCTIONS = {
+    "uniform": elementwise(_uniform, INTEGER),
     **{name: kernel(partial(arrow, name), FLOAT) for name in OF_A_FLOAT},
     "is_nan": kernel(partial(arrow, "is_nan"), FLOAT),
     "is_finite": kernel(partial(arrow, "is_finite"), FLOAT),

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from mpcflow.base.errors import MpcflowError, require_columns, require_distinct
-from mpcflow.base.plain_types import is_number, value_type
+from mpcflow.base.plain_types import is_instant, is_number, value_type
 from mpcflow.compute.key_types import require_keys
 from mpcflow.compute.ordering.order import Order
 from mpcflow.expr.reductions import Frame
@@ -86,7 +86,9 @@ class Window(Operator):
             fits, wanted = _is_finite(offset), "a finite number"
         elif pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
             days = pa.types.is_date(kind) and _is_whole(offset)
-            fits, wanted = days or isinstance(offset, datetime.timedelta), "a datetime.timedelta"
+            months = is_instant(kind) and isinstance(offset, pa.MonthDayNano)
+            fits = days or months or isinstance(offset, datetime.timedelta)
+            wanted = "a datetime.timedelta"
         else:
             fits, wanted = False, "0"
         if not fits:

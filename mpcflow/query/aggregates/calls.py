@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
@@ -56,8 +56,10 @@ RANKINGS = ("row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "nt
 OFFSETS = ("lag", "lead", "nth_value")
 _KNOWN = {*AGGREGATES, *FORMULAS, *RANKINGS}
 NAMES = sorted({*_KNOWN, *OFFSETS, "string_agg", "bool_and", "bool_or", "quantile_cont", "list"})
+_EXTREMES = ("min", "max", "arg_min", "arg_max")
 _SKIP_NULLS = ("any_value", "array_unique_agg")
 
+GROUPINGS = exp.Grouping, exp.GroupingId
 _MODIFIERS = (exp.Filter, exp.IgnoreNulls, exp.RespectNulls, exp.WithinGroup)
 
 
@@ -72,13 +74,14 @@ class Written:
     ignores_nulls: bool
     order: list[exp.Ordered]
     within_group: bool
+    limit: exp.Expr | None = None  # of a list
 
 
 def is_aggregate(node: exp.Expr) -> bool:
     """Whether `node` is an aggregate or a window function, with whatever modifies it."""
     while isinstance(node, _MODIFIERS):
         node = node.this
-    if isinstance(node, exp.Grouping):
+    if isinstance(node, GROUPINGS):
         return False
     return isinstance(node, exp.AggFunc) or _name(node) in _KNOWN
 
@@ -105,6 +108,8 @@ def written(node: exp.Expr) -> Written:
     ):
         if isinstance(arg, exp.IgnoreNulls):
             around[exp.IgnoreNulls], arg = None, arg.this
+        if isinstance(arg, exp.Limit):
+            around[exp.Limit], arg = arg.expression, arg.this
         if isinstance(arg, exp.Order):
             order, arg = arg, arg.this
         if isinstance(arg, exp.Distinct):
@@ -113,7 +118,7 @@ def written(node: exp.Expr) -> Written:
         elif isinstance(arg, exp.Expr) and not isinstance(arg, exp.Star | exp.Identifier):
             args.append(arg)
     where = around.get(exp.Filter)
-    return Written(
+    call = Written(
         _name(node),
         args,
         where.this if isinstance(where, exp.Where) else where,
@@ -121,4 +126,14 @@ def written(node: exp.Expr) -> Written:
         exp.IgnoreNulls in around or _name(node) in _SKIP_NULLS or "nulls_excluded" in node.args,
         order.expressions if order else [],
         exp.WithinGroup in around,
+        around.get(exp.Limit),
     )
+    return _as_list(call) if node.args.get("count") and call.name in _EXTREMES else call
+
+
+def _as_list(call: Written) -> Written:
+    """max(x, 3) and arg_max(x, key, 3) are the first three of a list in order."""
+    value, key, limit = call.args[0], call.args[-2], call.args[-1]
+    order = exp.Ordered(this=key.copy(), desc=call.name.endswith("max"), nulls_first=False)
+    known = exp.and_(*(each.is_(exp.null()).not_() for each in (value, key)), call.where)
+    return replace(call, name="array_agg", args=[value], where=known, order=[order], limit=limit)

@@ -12,7 +12,7 @@ from mpcflow.expr.builder import col, lit
 from mpcflow.expr.nodes import Column, Literal, Term
 from mpcflow.expr.reductions import Reduction
 from mpcflow.expr.terms import substituted
-from mpcflow.query.aggregates.calls import is_aggregate, written
+from mpcflow.query.aggregates.calls import GROUPINGS, is_aggregate, written
 from mpcflow.query.aggregates.grouping_sets import grouping_sets
 from mpcflow.query.aggregates.reductions import ORDERED, is_count, reductions_in, term_of
 from mpcflow.query.keys import join_flows
@@ -22,7 +22,7 @@ from mpcflow.query.rows import Rows
 from mpcflow.query.scope import QUERIES, Result, Scope, has_subquery, own_nodes
 from mpcflow.query.select_list import Items
 from mpcflow.query.sets import united
-from mpcflow.query.text import at, mistake, require_only
+from mpcflow.query.text import at, mistake, require_only, unsupported
 
 _Measure = tuple[Reduction, Ordering]
 _KeyNodes = list[tuple[exp.Expr, Term]]  # nodes, and the keys that they stand for
@@ -50,10 +50,14 @@ def group(select: exp.Expr, items: Items, parts: Sequence[exp.Expr], scope: Scop
     if not (calls or select.args.get("group") or select.args.get("having")):
         return False
     sets, nodes = _keys(select.args.get("group"), items, scope)
+    if not (calls or sets[0]) and select.args.get("group") == exp.Group(all=True):
+        return False
     nodes += _repeated_subqueries(nodes, parts)
     measured = {id(call): _measured(call, scope) for call in calls}
     measures = [(r, order) for term, order in measured.values() for r in reductions_in(term)]
-    groupings = [n for part in parts for n in own_nodes(part) if isinstance(n, exp.Grouping)]
+    groupings = [n for part in parts for n in own_nodes(part) if isinstance(n, GROUPINGS)]
+    if bare := [node for node in groupings if not node.expressions]:
+        raise unsupported(bare[0], advice="Name its keys.")
     tested = [[_key(each, items, scope)[1] for each in node.expressions] for node in groupings]
 
     keys = list(dict.fromkeys(key for each in sets for key in each))

@@ -11,8 +11,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from mpcflow.base.errors import MpcflowError
-from mpcflow.base.plain_types import is_text, plain
-from mpcflow.expr.builder import Expr, when
+from mpcflow.base.plain_types import is_instant, is_number, is_text, plain
+from mpcflow.expr.builder import Expr, lit, when
 from mpcflow.expr.nodes import Call, Literal, Term
 from mpcflow.expr.reductions import Reduction, outermost
 from mpcflow.expr.terms import conjunction
@@ -39,7 +39,15 @@ def term_of(call: Written, scope: Scope) -> Term:
     reduced = partial(_reduced, call, _tests(call, known, scope))
     kind = plain(scope.type_of(values[0])) if values else pa.null()
     if function in _QUANTILES:
-        return _quantiles(call, function, partial(reduced, "quantile", values), kind, scope)
+        return _quantiles(call, function, partial(reduced, "quantile"), values[0], scope)
+    if call.limit:
+        if function != "list":
+            raise MpcflowError(f"LIMIT is not supported in {call.name}.")
+        size = lit(_positive(scope.whole_number(call.limit), call.name))._node
+        return Call("list.head", (reduced(function, values), size))
+    if function == "mean" and is_instant(kind):
+        epoch = lit(pa.scalar(0, kind if pa.types.is_timestamp(kind) else pa.timestamp("us")))
+        return (epoch + Expr(reduced(function, [(Expr(values[0]) - epoch)._node])))._node
     if function == "count_if":
         function, values = "sum", [_as_number(scope.condition(args[0]))]
     elif function in ("sum", "mean") and kind == pa.bool_():
@@ -135,8 +143,8 @@ def _function(call: Written, scope: Scope) -> tuple[str, Sequence[exp.Expr], tup
 def _quantiles(
     call: Written,
     function: str,
-    reduced: Callable[[tuple[object, ...]], Term],
-    kind: pa.DataType,
+    reduced: Callable[..., Term],
+    value: Term,
     scope: Scope,
 ) -> Term:
     """One quantile, or a list of them. Only DuckDB's own `quantile` is discrete."""
@@ -144,13 +152,18 @@ def _quantiles(
     shares = given if isinstance(given, list) and given else [given]
     if not all(isinstance(each, int | float | Decimal) and 0 <= each <= 1 for each in shares):
         raise MpcflowError(f"a quantile is a number from 0 to 1, or a list of them, not {given!r}.")
+    kind = plain(scope.type_of(value))
     interpolates = call.name == "quantile" and scope.catalog.dialect != "duckdb"
     discrete = (function == "quantile_disc" and not interpolates) or is_text(kind)
-    if call.within_group and call.order[0].args.get("desc"):
-        if discrete:
-            raise MpcflowError("percentile_disc is not supported with DESC. Use 1 - the share.")
-        shares = [1 - each for each in shares]
-    found = tuple(reduced((float(each), *["discrete"] * discrete)) for each in shares)
+    backwards = call.within_group and call.order[0].args.get("desc")
+    if backwards and not is_number(kind):
+        raise MpcflowError("a quantile in descending order is supported only for numbers.")
+
+    def signed(term: Term) -> Term:
+        return Call("negate", (term,)) if backwards else term
+
+    options = ["discrete"] * discrete
+    found = tuple(signed(reduced([signed(value)], (float(q), *options))) for q in shares)
     if not isinstance(given, list):
         return found[0]
     return when(Expr(found[0]).is_not_null(), Expr(Call("make_list", found)))._node

@@ -169,8 +169,8 @@ def _equals_any(value: Value, values: Value) -> Value:
 
 @syntax(exp.In)
 def _in(node: exp.In, sub: Sub) -> Value:
-    if node.args.get("unnest") or node.args.get("query"):
-        raise MpcflowError("this IN needs a list of values. For UNNEST(x), write IN x.")
+    if unnest := node.args.get("unnest"):
+        return _equals_any(sub(node.this), sub(unnest.expressions[0]))
     if field := node.args.get("field"):
         return _contains(sub(field), sub(node.this))
     row, listed = _row(node.this, sub), [_row(each, sub) for each in node.expressions]

@@ -84,7 +84,8 @@ def _clauses(join: exp.Join) -> set[str]:
 
 def _how(join: exp.Join) -> str:
     applies = join.this.args.get("outer") or join.this.args.get("cross_apply") is False
-    return _HOWS.get(join.kind) or _HOWS.get(join.side) or ("left" if applies else "inner")
+    keeps = applies or join.args.get("match_condition")  # Snowflake's ASOF JOIN is a left join
+    return _HOWS.get(join.kind) or _HOWS.get(join.side) or ("left" if keeps else "inner")
 
 
 def _explodes_in_place(join: exp.Join, listed: Unnest) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from sqlglot import exp
 
-from mpcflow.expr.builder import Expr, lit
-from mpcflow.expr.nodes import Call
 from mpcflow.query.ordering import Ordering, sort
 from mpcflow.query.rows import Rows
 from mpcflow.query.scope import Scope
@@ -24,6 +22,5 @@ def sample(rows: Rows, clause: exp.Expr | None, scope: Scope) -> None:
         if clause.args.get("percent"):
             rows.flow = rows.flow.sample(scope.percentage(clause.args["percent"]) / 100, seed=seed)
             return
-        salted = lit(f"{seed} ") + Expr(rows.numbered()).cast("string")
-        sort(rows, Ordering((Call("str.md5", (salted._node,)),), (False,)))
+        sort(rows, Ordering((rows.random(seed),), (False,)))
         rows.flow = rows.flow.limit(scope.whole_number(clause.args["size"]))

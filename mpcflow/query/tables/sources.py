@@ -120,7 +120,7 @@ def _counted(listed: Unnest, scope: Scope) -> Result | None:
         raise MpcflowError("the step of a range cannot be 0.")
     reach = 0 if series.args.get("is_end_exclusive") else 1 if step > 0 else -1
     size = max(0, -((start - end - reach) // step))
-    (name,) = listed.names(scope)
+    (name,) = listed.names()
     column = scope.catalog.fresh(name)
     flow = Relation(Source(reader=RangeReader(size))).select(**{column: start + step * col("id")})
     return Result(

@@ -60,9 +60,9 @@ class Unnest:
     def reads_columns(self) -> bool:
         return any(each.find(exp.Column) for each in self.lists)
 
-    def names(self, scope: Scope) -> list[str]:
-        """Outside DuckDB, the alias of a table of one list also names its column."""
-        own = self.default if scope.catalog.dialect == "duckdb" else self.table
+    def names(self) -> list[str]:
+        """The table's alias also names its column, except in Spark's LATERAL VIEW."""
+        own = "col" if self.named.args.get("view") else self.table
         items, places = [own] * len(self.lists), [self.places] * bool(self.places)
         return column_names(
             [*places, *items] if self.places_lead else [*items, *places], self.named
@@ -73,7 +73,7 @@ class Unnest:
         lists = [_list(each, scope) for each in self.lists]
         items, place = _exploded(scope.rows, lists, bool(self.places), keeps_empty)
         places = [(Expr(place) + self.first_place)._node] if place else []
-        names = self.names(scope)
+        names = self.names()
         terms = [*places, *items] if self.places_lead else [*items, *places]
         columns = scope.rows.columns(terms, names)
         return [Field(n, Column(c), self.table) for n, c in zip(names, columns, strict=True)]
