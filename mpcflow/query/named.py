@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 
 import pyarrow as pa
 from sqlglot import exp
+from toolz import groupby
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import MAX_RECURSIVE_TURNS
 from mpcflow.expr.builder import Expr
 from mpcflow.expr.nodes import Call, Column
 from mpcflow.expr.windows import count
-from mpcflow.logical.deferred import nullable
 from mpcflow.logical.lowering import node_of
 from mpcflow.logical.verbs.computed import selected
 from mpcflow.logical.verbs.primitives import loop
@@ -64,40 +64,43 @@ def _named(result: Result, cte: exp.CTE) -> Result:
 
 
 def _recursive(cte: exp.CTE, scope: Scope) -> Result:
-    """The first SELECTs give the columns their types. The others are bound once, on a stand-in."""
+    """The SELECTs that do not read the query start it, and give its columns their types."""
     union, name = cte.this.unnest(), cte.alias
     require_only(union, "this", "expression", "distinct")
-    parts = operands(union)
-    starts = [part for part in parts if name.casefold() not in _tables_in(part)]
-    steps = [part for part in parts if name.casefold() in _tables_in(part)]
+    parts = groupby(lambda part: name.casefold() in _tables_in(part), operands(union))
+    if True not in parts:
+        return _plain(cte, scope)
+    if False not in parts:
+        raise mistake(cte, f"{name} needs a SELECT to start from, which does not read {name}.")
     with at(cte):
-        if not starts:
-            raise MpcflowError(f"{name} needs a SELECT to start from, which does not read {name}.")
-        first = _named(united([scope.query(part, scope) for part in starts]), cte)
-        columns = list(map(scope.catalog.fresh, (f"{name}.{field.name}" for field in first.fields)))
-        fields = [Field(f.name, Column(c)) for f, c in zip(first.fields, columns, strict=True)]
+        first = _named(united([scope.query(part, scope) for part in parts[False]]), cte)
         kinds = [scope.type_of(field.term) for field in first.fields]
-        while True:  # a column of nulls takes the type that a step gives it
-            last = Slot(schema=nullable(pa.schema(zip(columns, kinds, strict=True))))
-            given = Result(Rows(scope.catalog, Relation(last), scope.all_rows), fields)
-            inside = scope.naming(name, partial(Result, given.rows, fields))
-            step = united([inside.query(part, inside) for part in steps])
-            if len(step.fields) != len(fields):
-                raise MpcflowError(
-                    f"{name} has {len(fields)} columns, but a step gives {len(step.fields)}."
-                )
-            found = (scope.type_of(field.term) for field in step.fields)
-            known = [
-                new if old == pa.null() else old for old, new in zip(kinds, found, strict=True)
-            ]
-            if known == kinds:
-                break
-            kinds = known
+        last, step = _step(name, parts[True], first, kinds, scope)
         start, body = (_conformed(each, last, cte) for each in (first, step))
     distinct = bool(union.args.get("distinct"))
-    flow = _looped(
-        start.distinct() if distinct else start, partial(_turn, node_of(body), last, distinct), name
-    )
+    turn = partial(_turn, node_of(body), last, distinct)
+    flow = _looped(start.distinct() if distinct else start, turn, name)
+    return _as_result(flow, first, scope)
+
+
+def _step(
+    name: str, parts: Sequence[exp.Expr], first: Result, kinds: list[pa.DataType], scope: Scope
+) -> tuple[Slot, Result]:
+    """A stand-in for the last turn's rows, and what the `parts` make of it."""
+    columns = [scope.catalog.fresh(f"{name}.{field.name}") for field in first.fields]
+    last = Slot(schema=pa.schema(zip(columns, kinds, strict=True)))
+    inside = scope.naming(name, partial(_as_result, Relation(last), first, scope))
+    step = united([inside.query(part, inside) for part in parts])
+    if len(step.fields) != len(kinds):
+        raise MpcflowError(f"{name} has {len(kinds)} columns, but a step gives {len(step.fields)}.")
+    # A column of nulls takes the type that the step gives it.
+    pairs = zip(kinds, step.fields, strict=True)
+    known = [scope.type_of(field.term) if kind == pa.null() else kind for kind, field in pairs]
+    return (last, step) if known == kinds else _step(name, parts, first, known, scope)
+
+
+def _as_result(flow: Relation, like: Result, scope: Scope) -> Result:
+    fields = [Field(f.name, Column(c)) for f, c in zip(like.fields, flow.columns, strict=True)]
     return Result(Rows(scope.catalog, flow, scope.all_rows), fields)
 
 
@@ -110,7 +113,7 @@ def _conformed(result: Result, state: Slot, cte: exp.CTE) -> Relation:
     return selected(rows.flow, {f.name: as_type(rows, c, f.type) for f, c in pairs}, "select")
 
 
-def _looped(start: Relation, turn: partial[_State], name: str) -> Relation:
+def _looped(start: Relation, turn: Callable[[_State], _State], name: str) -> Relation:
     end = loop({"all": start, "new": start}, turn, MAX_RECURSIVE_TURNS, _has_ended, "stop")
     message = (
         f"the recursive query {name} still gave new rows after {MAX_RECURSIVE_TURNS:,} turns. "

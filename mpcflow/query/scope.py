@@ -164,7 +164,7 @@ class Scope:
             return self._column(node)
         if isinstance(node, exp.Placeholder | exp.Parameter):
             if node.name not in self.catalog.params:
-                raise unknown("value in params for", node.name, self.catalog.params)
+                raise unknown("value for the parameter", node.name, self.catalog.params)
             return lit(self.catalog.params[node.name])._node
         if (term := self.subquery(node, self)) is not None:
             return term

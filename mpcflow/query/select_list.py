@@ -66,7 +66,8 @@ def _kept(node: exp.Expr, scope: Scope) -> list[Field]:
 
 
 def _meant(fields: Sequence[Field], name: str, node: exp.Expr | None = None) -> list[Field]:
-    fields = of_table(fields, table) if node and (table := node.text("table")) else fields
+    if node and (table := node.text("table")):  # a column that USING merged has none
+        fields = [*of_table(fields, table), *(each for each in fields if each.table is None)]
     if not (found := [each for each in fields if each.name.casefold() == name.casefold()]):
         raise unknown("column", name, (field.name for field in fields))
     return found

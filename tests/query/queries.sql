@@ -176,6 +176,9 @@ select t.id, u.id from t full join u on t.a = u.a and exists (select 1 from v wh
 union all select id, null from t anti join u on t.b in (select b from v where v.id > u.id)
 union all select t.id, u.id from t join u on u.id = (select max(id) from v where v.a = t.a);
 
+-- a column that is a key twice
+select t.id, u.id, v.id from t, u, v where t.a = u.a and t.b = u.a and v.a = t.a and v.b = u.b;
+
 -- a positional join
 select t.id, u.id from t positional join u;
 

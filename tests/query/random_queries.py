@@ -4,6 +4,7 @@ import random
 from itertools import count
 
 COMPARISONS = ("=", "=", "=", "<>", "<", "<=", ">", ">=")
+_KEYS = ("=", "=", "=", "is not distinct from")
 
 
 class Queries:
@@ -78,7 +79,7 @@ class Queries:
         for _ in range(self.pick(0, 0, 1, 1, 2, 3) if depth else self.pick(0, 0, 1)):
             how = self.pick("", "", "", "left", "left", "right", "full", "semi", "anti")
             table, name = self.table([], depth)
-            keys = f"{self.value(own, 0)} = {name}.{self.pick('a', 'b')}"
+            keys = f"{self.value(own, 0)} {self.pick(*_KEYS)} {name}.{self.pick('a', 'b')}"
             further = self.condition([*own, name], 0)
             text += (
                 f" {how} join {table} on {self.pick(keys, keys, further, f'{keys} and {further}')}"
@@ -108,6 +109,21 @@ class Queries:
             lambda: f"select {key} a, {self.window(own)} b {rest}",
             lambda: f"select {key} a, {own[0]}.b b {rest} order by 1, 2 desc limit 4 offset 1",
         )
+
+    def report(self):
+        """Aggregates of several joins, which the optimizer has most ways to change."""
+        own, joins = [next(self.names)], []
+        for _ in range(self.pick(1, 2, 2, 3, 4)):
+            table, name = self.table([], self.pick(0, 0, 1))
+            others = [self.random.choice(own) for _ in range(self.pick(1, 1, 2))]
+            keys = [f"{n}.{self.pick('a', 'b')} = {name}.{self.pick('a', 'b')}" for n in others]
+            how = self.pick("", "", "", "", "left", "semi", "anti")
+            joins.append(f"{how} join {table} on {' and '.join(keys)}")
+            own += [] if how in ("semi", "anti") else [name]
+        measured, keys = self.random.choice(own), self.pick("", f"{own[0]}.a,", f"{own[-1]}.b,")
+        measures = f"{self.aggregate(measured)}, {self.aggregate(measured)}"
+        source = f"t {own[0]} {' '.join(joins)} {self.where(own, self.pick(0, 0, 1))}"
+        return f"select {keys} {measures} from {source} group by all"
 
     def query(self, outer=(), depth=2):
         def combined():

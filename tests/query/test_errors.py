@@ -25,7 +25,7 @@ def test_an_error_shows_its_place():
         ("select uper(s) from t", "no function 'uper'. Did you mean 'upper'?"),
         ("select a from t, u", "'a' is ambiguous. Write t.a or u.a"),
         ("select b, count(*) from t group by a", "column 8: column t.b must be in GROUP BY"),
-        ("select * from t where sum(a) > 1", "SUM(a) is not allowed here"),
+        ("select * from t where sum(a) > 1", "sum(a) is not allowed here"),
         ("select * from t, t", "two tables are called 't'"),
         ("select a from t where s", "expected a condition"),
         ("select a from t union select a, b from t", "has 1 columns, and another has 2"),
@@ -34,10 +34,16 @@ def test_an_error_shows_its_place():
         ("select 'a", "sql"),
         ("select 1; select 2", "expected one query"),
         ("drop table t", "expected a query"),
-        ("select * from t pivot (sum(a) for b in (1))", "PIVOTS in TABLE is not supported"),
+        ("pivot t on b using sum(a)", "This form of PIVOT or UNPIVOT is not supported"),
+        ("select (select 1 from t where a + s > 1) from t", "column 31: in t.a + t.s: "),
+        ("select sum(s) from t", "column 't.s' is string"),
+        ("select unnest(a) from t", "UNNEST needs a list, not int64"),
+        ("select list(a) over (rows 1 preceding exclude current row) from t", "only with count"),
+        ("with recursive r as (select * from r union select * from r) from r", "to start from"),
+        ("with x as (select 1), x as (select 2) from x", "two queries are called 'x'"),
         ("select * from read_csv('t.csv')", "reads only the tables that it is given"),
         ("select * from 't.parquet'", "no table 't.parquet'"),
-        ("select $day", "no value in params for 'day'"),
+        ("select $day", "no value for the parameter 'day'"),
         ('select "\x1b[2J" from t', r"\x1b[2J"),
     ],
 )
@@ -68,6 +74,27 @@ def test_a_query_within_the_limits_runs():
         nested = f"select id from ({nested})"
     either = " or ".join(f"id = {number}" for number in range(20, 700))
     assert mf.sql(f"{nested} where {either}", TABLES).collect(p=2).num_rows == 4
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "select x.id from {0} x join {0} y using (id)",
+        "select id from {0} where id < 9 union all select id from {0} where id >= 9",
+    ],
+)
+def test_named_queries_that_each_read_the_one_before_twice_do_not_double(step):
+    named = (f"q{i + 1} as ({step.format(f'q{i}')})" for i in range(24))
+    flow = mf.sql(f"with q0 as (from t), {', '.join(named)} from q24", TABLES)
+    assert flow.collect(p=2).num_rows == 24
+
+
+def test_a_recursive_query_with_no_end_is_stopped(monkeypatch):
+    monkeypatch.setattr("mpcflow.query.named.MAX_RECURSIVE_TURNS", 5)
+    query = "with recursive n(i) as (select 1 union all select i + 1 from n where i < {}) from n"
+    assert mf.sql(query.format(5)).collect(p=2).num_rows == 5
+    with pytest.raises(mf.MpcflowError, match="n still gave new rows after 5 turns"):
+        mf.sql(f"select count(*) from ({query.format(6)})").collect(p=2)
 
 
 def test_a_scalar_subquery_of_several_rows_fails_only_where_it_is_read():

@@ -17,7 +17,7 @@ AGGREGATES = {
             "count": "count",
             "count_if": "count_if",
             "count_distinct": "approx_distinct",
-            "sum": "sum fsum kahan_sum sumkahan",
+            "sum": "sum fsum",
             "mean": "avg mean favg",
             "min": "min",
             "max": "max",

@@ -23,7 +23,7 @@ from mpcflow.query.scalars.casts import as_text
 from mpcflow.query.scope import Scope
 
 # The functions whose result depends on the order of their rows.
-ORDERED = ("first", "last", "list", "string_agg")
+ORDERED = ("first", "last", "list", "string_agg", "mode", "arg_min", "arg_max")
 _QUANTILES = ("median", "quantile", "quantile_disc")
 _COUNTS = ("count", "count_distinct")
 
@@ -127,14 +127,14 @@ def _function(call: Written, scope: Scope) -> tuple[str, Sequence[exp.Expr], tup
     if name not in AGGREGATES:
         raise unknown("aggregate", name, NAMES)
     function, arity = AGGREGATES[name]
-    if call.within_group and function not in ORDERED:
+    if call.within_group and function in (*_QUANTILES, "mode"):
         args = [*(each.this for each in call.order), *args]
     if function in _QUANTILES:
         _require_arguments(call, 1 if function == "median" or call.within_group else 2)
         return function, args[:1], ()
     if function == "string_agg":
         _require_arguments(call, 1, 2)
-        return function, args[:1], (str(scope.constant(args[1])) if args[1:] else ",",)
+        return function, args[:1], (_separator(args[1], scope) if args[1:] else ",",)
     if function != "count" or (len(args) > 1 and not call.distinct):
         _require_arguments(call, arity - len(args) + len(call.args))
     return function, args, ()
@@ -167,6 +167,10 @@ def _quantiles(
     if not isinstance(given, list):
         return found[0]
     return when(Expr(found[0]).is_not_null(), Expr(Call("make_list", found)))._node
+
+
+def _separator(node: exp.Expr, scope: Scope) -> str:
+    return str(scope.value(scope.term(node)).known("a separator"))
 
 
 def _positive(n: int, name: str) -> int:

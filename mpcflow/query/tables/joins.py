@@ -132,19 +132,10 @@ def _join(left: Result, right: Result, join: exp.Join, outer: Scope) -> Result:
     how = _how(join)
     if join.side == "RIGHT" and how in ("semi", "anti"):
         left, right = right, left
-    scope, shared = _seeing([left, right], outer), _shared(left, right, join)
-    operators = ["=="] * len(shared)
-    if join.method == "ASOF" and shared and not join.args.get("match_condition"):
-        operators[-1] = ">="
-    terms = [
-        compared(op, scope.value(a.term), scope.value(b.term)).term
-        for op, (a, b) in zip(operators, shared, strict=True)
-    ]
-    later = []
-    for part in (
-        *conditions_in(join.args.get("on")),
-        *conditions_in(join.args.get("match_condition")),
-    ):
+    shared = _shared(left, right, join)
+    terms, later = _compared(shared, join, outer), []
+    clauses = map(join.args.get, ("on", "match_condition"))
+    for part in (part for clause in clauses for part in conditions_in(clause)):
         if (term := _on(part, left, right, how, outer)) is None:
             later.append(part)
         else:
@@ -152,9 +143,8 @@ def _join(left: Result, right: Result, join: exp.Join, outer: Scope) -> Result:
     if join.method == "ASOF" and not later:
         join_as_of(left.rows, right.rows, how, terms)
     elif join.method == "POSITIONAL" and not (left.rows.is_correlated or right.rows.is_correlated):
-        left.rows.join(
-            right.rows, "outer", [Call("==", (left.rows.numbered(), right.rows.numbered()))]
-        )
+        same_place = Call("==", (left.rows.numbered(), right.rows.numbered()))
+        left.rows.join(right.rows, "outer", [same_place])
     elif join.method not in ("", "NATURAL"):
         raise unsupported(join, f"This {join.method} JOIN")
     elif later and how != "inner":
@@ -162,10 +152,19 @@ def _join(left: Result, right: Result, join: exp.Join, outer: Scope) -> Result:
     else:
         left.rows.join(right.rows, how, terms)
         for part in later:
-            restrict(outer.inner(scope.fields, left.rows), part)
+            restrict(outer.inner([*left.fields, *right.fields], left.rows), part)
     if how in ("semi", "anti"):
         return left
     return Result(left.rows, _with_shared(left, right, shared, how))
+
+
+def _compared(shared: Sequence[tuple[Field, Field]], join: exp.Join, scope: Scope) -> list[Term]:
+    """The conditions of USING. In an ASOF JOIN its last column is the time."""
+    operators = ["=="] * len(shared)
+    if join.method == "ASOF" and shared and not join.args.get("match_condition"):
+        operators[-1] = ">="
+    pairs = zip(operators, shared, strict=True)
+    return [compared(op, scope.value(a.term), scope.value(b.term)).term for op, (a, b) in pairs]
 
 
 def _on(part: exp.Expr, left: Result, right: Result, how: str, outer: Scope) -> Term | None:

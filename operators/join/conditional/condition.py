@@ -91,14 +91,15 @@ def take_apart(
     """
     parts = _Parts(pairs, [*left.schema.names, *right.schema.names])
     shared = [each for each in conjuncts(term) if not parts.add_guard(each)]
-    keys: list[tuple[str, str]] = []
+    on = list(terms.on)  # a column is a key only once
     inequalities: list[Inequality] = []
     residual: list[Term] = []
     # With validation, rows that agree in the named keys must meet, so those stay the only ones.
     validates, nulls_equal = any(terms.unique), terms.nulls_equal and bool(terms.on[LEFT])
     for each in shared:
-        if not validates and (key := parts.key(each)):
-            keys.append(key)
+        key = None if validates else parts.key(each)
+        if key and not any(parts.columns[side][key[side]] in on[side] for side in (LEFT, RIGHT)):
+            on = [(*on[side], parts.columns[side][key[side]]) for side in (LEFT, RIGHT)]
             exact = not nulls_equal
         elif inequality := parts.inequality(each):
             inequalities.append(inequality[0])
@@ -114,10 +115,6 @@ def take_apart(
             flows[side] = flows[side].filter(parts.on_input(side, conjunction(guards[side])))
             guards[side] = ()
         flows[side] = parts.with_operands(side, flows[side], guards[side])
-    on = [
-        (*terms.on[side], *(parts.columns[side][key[side]] for key in keys))
-        for side in (LEFT, RIGHT)
-    ]
     terms = replace(terms, on=(on[LEFT], on[RIGHT]), nulls_equal=nulls_equal)
     tests = [*guards[LEFT], *guards[RIGHT], *(each.term for each in inequalities), *residual]
     read = columns_of(conjunction(tests))
