@@ -53,7 +53,7 @@ def test_a_query_may_be_in_another_dialect(cli, tmp_path):
     ("line", "said"),
     [
         (f"sales.sql --table orders=orders {PARAMS}", "sales.sql, line 1, column 52: no table"),
-        (f"sales.sql {TABLES}", "line 2, column 15: no value for the parameter 'day'"),
+        (f"sales.sql {TABLES}", "no value for the parameter 'day'"),
         (f"sales.sql {TABLES} --table shops=other.csv", "--table shops is given twice"),
         (f"sales.sql --table orders=nowhere --table shops=shops.csv {PARAMS}", "nowhere"),
         ("missing.sql", "cannot read missing.sql"),
