@@ -3,6 +3,7 @@
 Write a flow from `map_partitions` and `shuffle`, see each server's load with `plan`, then run it.
 """
 
+from mpcflow.api.dask_jobs import explain_dask
 from mpcflow.api.deferred import defer, iterate
 from mpcflow.api.flow import Flow
 from mpcflow.api.plan import Plan
@@ -61,6 +62,7 @@ __all__ = [
     "defer",
     "dense_rank",
     "evenly",
+    "explain_dask",
     "from_dask",
     "from_data",
     "iterate",

@@ -341,7 +341,7 @@ def make_plan(
         seconds = time.perf_counter() - started
         heading["planning"] = {"rows_read": int(planner.rows_read), "seconds": seconds}
         plan = Plan(planner, draft, limit, client, heading, type(flow))
-        if limit and (over := predicted_overload(draft, limit)):
+        if limit and (over := predicted_overload(draft.forecast, draft.p, limit)):
             raise BudgetExceeded(
                 refusal(planner, draft, limit, second_look(draft, mode), over), plan
             )

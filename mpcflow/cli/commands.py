@@ -5,13 +5,14 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import TYPE_CHECKING, Any
 
+from mpcflow.api.dask_jobs import explain_dask
 from mpcflow.api.flow import Flow
 from mpcflow.api.scaling import scaleup, speedup
 from mpcflow.base.errors import BudgetExceeded, MpcflowError
 from mpcflow.cli.clients import connected
 from mpcflow.cli.output import Output
 from mpcflow.cli.queries import is_query, load_query
-from mpcflow.cli.script import load_flow, load_maker
+from mpcflow.cli.script import load_job, load_maker
 from mpcflow.report.preview import preview
 from mpcflow.report.saved import load_report
 from mpcflow.report.wording import counted, safe
@@ -27,11 +28,14 @@ _MOST_SERVERS = 64
 
 
 def explain(options: Namespace, output: Output) -> None:
-    """show a flow's plan and its predicted load, without running it"""
+    """show the plan and the predicted load of a flow or a Dask job, without running it"""
     with connected(options.scheduler) as client:
-        plan = None
+        job, plan = _job(options), None
+        if not isinstance(job, Flow):
+            _explain_dask(job, options, client, output)
+            return
         try:
-            plan = _planned(_flow(options), options, client)
+            plan = _planned(job, options, client)
         except BudgetExceeded as error:  # `main` shows a refused plan's figures
             plan = error.plan
             raise
@@ -79,12 +83,35 @@ def show(options: Namespace, output: Output) -> None:
     output.show(load_report(options.report))
 
 
+def _explain_dask(frame: Any, options: Namespace, client: Client | None, output: Output) -> None:
+    given = {
+        "-p": options.p,
+        "--model": options.model != "stateful",
+        "--seed": options.seed,
+        "--no-optimize": not options.optimize,
+        "--logical": options.logical,
+    }
+    if flag := next(filter(given.get, given), None):
+        raise MpcflowError(f"{flag} is for flows. Dask plans {options.script} itself.")
+    found = explain_dask(frame, predict=options.predict, budget=options.budget, client=client)
+    output.show(found.to_dict())
+
+
 def _flow(options: Namespace) -> Flow:
+    if not isinstance(job := _job(options), Flow):
+        raise MpcflowError(
+            f"{options.script} is a Dask DataFrame, which only `mpcflow explain` takes. "
+            "mf.from_dask makes a flow of it."
+        )
+    return job
+
+
+def _job(options: Namespace) -> Any:
     if is_query(options.script):
         return load_query(options.script, options.table, options.param, options.dialect)
     if options.table:
         raise MpcflowError(f"--table is for a .sql file, and {options.script} is none.")
-    return load_flow(options.script, options.param)
+    return load_job(options.script, options.param)
 
 
 def _planned(flow: Flow, options: Namespace, client: Client | None) -> Plan:

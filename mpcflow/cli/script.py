@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from mpcflow.api.dask_jobs import is_dask_frame
 from mpcflow.api.flow import Flow
 from mpcflow.base.errors import MpcflowError
 from mpcflow.cli.parameters import Params, bind
@@ -20,20 +21,27 @@ from mpcflow.cli.parameters import Params, bind
 _MODULE = "__flow__"
 
 
-def load_flow(spec: str, params: Params) -> Flow:
-    """The flow that "FILE.py" calls `flow`, or "FILE.py:name" calls `name`; or that one returns."""
+def load_job(spec: str, params: Params) -> Any:
+    """What "FILE.py" calls `flow`, or "FILE.py:name" calls `name`; or what that returns.
+
+    It is a flow or a Dask DataFrame.
+    """
     path, flow = _load(spec, "flow")
     if callable(flow):
         with _running(path):
             flow = bind(flow, spec, params)()
     elif params:
         raise MpcflowError(f"--param needs a function that returns the flow, and {spec} is none.")
-    if not isinstance(flow, Flow):
+    if not _is_job(flow):
         raise MpcflowError(
             f"{spec}: expected a Flow, not {type(flow).__name__}. "
             "Name or return the flow itself, before plan(), run(), collect() or a write."
         )
     return flow
+
+
+def _is_job(value: object) -> bool:
+    return isinstance(value, Flow) or is_dask_frame(value)
 
 
 def load_maker(spec: str, params: Params) -> Callable[[int], Flow]:
@@ -79,7 +87,7 @@ def _load(spec: str, default: str) -> tuple[Path, Any]:
         file, name = spec, default
     found = vars(_execute(Path(file)))
     if name not in found:
-        flows = [key for key, value in found.items() if isinstance(value, Flow)]
+        flows = [key for key, value in found.items() if _is_job(value)]
         hint = (
             f" Its flows are {', '.join(flows)}: name one, as {file}:{flows[-1]}." if flows else ""
         )

@@ -16,16 +16,16 @@ from mpcflow.predict.forecast import Forecast
 from mpcflow.predict.totals import peak
 from mpcflow.report.wording import count
 
-_WORTH_SAYING = 1.25  # times less load
+WORTH_SAYING = 1.25  # times less load
 _TRIFLE = 100  # rows
 # An input larger than this is not scanned again just for advice.
-_SCAN_AGAIN_ROWS = 4_000_000
+SCAN_AGAIN_ROWS = 4_000_000
 
 
 def second_look(draft: Draft, mode: str) -> str:
     """The `predict` mode in which to try alternatives to `draft`."""
     rows = sum(source.reader.estimated_rows for source in draft.program.sources)
-    return "sample" if mode == "scan" and rows > _SCAN_AGAIN_ROWS else mode
+    return "sample" if mode == "scan" and rows > SCAN_AGAIN_ROWS else mode
 
 
 def advise(planner: Planner, draft: Draft, mode: str) -> Iterator[str]:
@@ -96,8 +96,8 @@ def _better(planner: Planner, draft: Draft, operator: Decision, mode: str) -> It
         return
     strategy = min(found, key=lambda name: sum(found[name]))
     load, output = found[strategy]
-    if sum(now) >= _WORTH_SAYING * (load + output) or (
-        now[0] >= _WORTH_SAYING * load and output <= _WORTH_SAYING * now[1]
+    if sum(now) >= WORTH_SAYING * (load + output) or (
+        now[0] >= WORTH_SAYING * load and output <= WORTH_SAYING * now[1]
     ):
         yield (
             f'With strategy="{strategy}", the {operator.name}\'s L would be {count(load)} rows '

@@ -23,7 +23,7 @@ from mpcflow.planning.overloads import (
     spare_functions,
 )
 from mpcflow.planning.planner import Planner
-from mpcflow.predict.forecast import Load
+from mpcflow.predict.forecast import Forecast, Load
 from mpcflow.predict.totals import amounts, summed
 from mpcflow.report.wording import size
 from mpcflow.runtime.task.failures import Overloaded, When
@@ -34,13 +34,13 @@ _NEAR_ENOUGH = 1.1  # a p within this factor of one that fails is small enough
 _WIDTH_DOUBT = 0.5  # sampled strings may be this much narrower than they seem
 
 
-def predicted_overload(draft: Draft, budget: Budget) -> Overload | None:
+def predicted_overload(forecast: Forecast, p: int, budget: Budget) -> Overload | None:
     """The first place where an exact figure, or an estimate's low end, is over the budget."""
-    rounds = enumerate(draft.forecast.rounds, 1)
+    rounds = enumerate(forecast.rounds, 1)
     places = [(When(index, each.turn), each.stages) for index, each in rounds]
-    for when, loads in [*places, (None, {"": draft.forecast.output})]:
-        least = {name: _at_least(load, budget.unit, draft.p) for name, load in loads.items()}
-        total = sum(least.values(), np.zeros(draft.p))
+    for when, loads in [*places, (None, {"": forecast.output})]:
+        least = {name: _at_least(load, budget.unit, p) for name, load in loads.items()}
+        total = sum(least.values(), np.zeros(p))
         server = int(total.argmax())
         if total[server] > budget.limit:
             guilty = {name: load for name, load in loads.items() if least[name][server]}
@@ -134,7 +134,7 @@ def _key_too_heavy(draft: Draft, budget: Budget) -> bool:
 
 def refusal(planner: Planner, draft: Draft, budget: Budget, mode: str, over: Overload) -> str:
     """The message of a BudgetExceeded: where, by which keys, and what would fit."""
-    lines = [_headline(draft, budget, over), *key_lines(over)]
+    lines = [headline(draft.forecast.output, budget, over), *key_lines(over)]
     lines += _remedies(planner, draft, budget, mode)
     return "\n  ".join(dict.fromkeys(lines))
 
@@ -143,18 +143,19 @@ def _amount(value: int, budget: Budget) -> str:
     return f"{value:,} rows" if budget.unit == "rows" else size(value)
 
 
-def _headline(draft: Draft, budget: Budget, over: Overload) -> str:
+def headline(result: Load, budget: Budget, over: Overload, holder: str = "server") -> str:
+    """Which `holder` is over the budget, where, and by how much."""
     load = f"{'' if over.exact else 'about '}{_amount(over.amount, budget)}"
     limit = f"(budget {_amount(budget.limit, budget)})"
-    output = amounts(draft.forecast.output, "rows")
-    about = "" if draft.forecast.output.basis == "exact" else "about "
+    output = amounts(result, "rows")
+    about = "" if result.basis == "exact" else "about "
     whole = ""
-    if output is not None and draft.forecast.output.basis != "bound":
+    if output is not None and result.basis != "bound":
         whole = f" The whole result has {about}{int(output.sum()):,} rows."
     if not over.stages:
-        return f"the result: server {over.server} would hold {load} {limit}.{whole}"
-    also = whole if output is not None and output.sum() > draft.p * over.amount else ""
-    return f"{place(over)}: server {over.server} would receive {load} {limit}.{also}"
+        return f"the result: {holder} {over.server} would hold {load} {limit}.{whole}"
+    also = whole if output is not None and output.sum() > len(output) * over.amount else ""
+    return f"{place(over)}: {holder} {over.server} would receive {load} {limit}.{also}"
 
 
 def _remedies(planner: Planner, draft: Draft, budget: Budget, mode: str) -> Iterator[str]:

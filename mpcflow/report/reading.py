@@ -34,6 +34,11 @@ class ShownLoad:
         return sum(self.rows) / len(self.rows)
 
 
+def holder(figures: Figures) -> str:
+    """The word for what receives rows. In a Dask job, their number differs from stage to stage."""
+    return "partition" if figures.get("dask") else "server"
+
+
 def load_of(stage: Figures) -> ShownLoad | None:
     """The best-known load of a stage or of the output."""
     side = best(stage)

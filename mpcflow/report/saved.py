@@ -23,7 +23,7 @@ class _Count(_Number):
 
 
 class _PerServer:
-    """In a shape: a count for each server."""
+    """In a shape: a count for each server, or for any number of a Dask job's partitions."""
 
 
 # A shape is a type, a dict of shapes, a list of one shape, or a tuple of choices. A key that
@@ -95,6 +95,7 @@ _PLAN = {
             "bound": (_BOUND, None),
         }
     ],
+    "dask?": {"version": str, "shuffle_methods": [str]},
     "memory?": _MEMORY,
     "notes?": [str],
     "advice?": [str],
@@ -122,7 +123,7 @@ def load_report(path: str | os.PathLike[str]) -> Figures:
             "Upgrade mpcflow."
         )
     shape = _SCALING if is_scaling(figures) else _PLAN
-    if flaw := _flaw(figures, shape, "", figures.get("p")):
+    if flaw := _flaw(figures, shape, "", None if figures.get("dask") else figures.get("p")):
         _refuse(name, flaw.lstrip("."))
     return figures
 
@@ -147,7 +148,7 @@ def _flaw(value: Any, shape: Any, where: str, p: object) -> str | None:
         flaws = (_key_flaw(value, key, inner, where, p) for key, inner in shape.items())
         return next(filter(None, flaws), None)
     if shape is _PerServer and isinstance(value, list):
-        if len(value) != p:
+        if p is not None and len(value) != p:
             return f"{where} has {len(value)} entries for {p} servers"
         shape = [_Count]
     if isinstance(shape, list) and isinstance(value, list):

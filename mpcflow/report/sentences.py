@@ -11,6 +11,7 @@ from mpcflow.report.reading import (
     all_stages,
     basis_of,
     best,
+    holder,
     load_of,
     over_budget,
 )
@@ -54,12 +55,17 @@ def key_rows(key: Figures, stage: Figures) -> str:
 def title(figures: Figures) -> str:
     """What this is, and for how many servers."""
     kind = "Report" if figures["measured"] else "Plan"
+    if figures.get("dask"):
+        return f"{kind} for a Dask job of up to {counted(figures['p'], 'partition')}"
     return f"{kind} for p = {counted(figures['p'], 'server')}"
 
 
 def setting(figures: Figures) -> str:
     """The model, the budget, and why this `p`."""
     parts = [safe(figures["model"])]
+    if dask := figures.get("dask"):
+        methods = (f'shuffle method "{safe(method)}"' for method in dask["shuffle_methods"])
+        parts = [f"Dask {safe(dask['version'])}", *methods]
     if figures.get("budget"):
         parts.append(f"budget {in_budget_unit(figures['budget']['limit'], figures)}")
     if figures.get("p_reason"):
@@ -92,15 +98,16 @@ def fold_name(fold: Fold) -> str:
     return f"Rounds {first['index']}–{last['index']}, {turns}"
 
 
-def overload(stage: Figures) -> str:
+def overload(stage: Figures, figures: Figures) -> str:
     """Which server is overloaded, and by which keys."""
     load = load_of(stage)
     assert load is not None
     keys = [key for key in stage["heavy_keys"] if key.get("server") in (load.server, None)]
     # An estimate knows the heaviest load, but not whose it is unless a key pins it down.
     placed = load.basis != "estimate" or any(key.get("server") is not None for key in keys)
+    word = holder(figures)
     text = (
-        f"{f'server {load.server}' if placed else 'one server'} "
+        f"{f'{word} {load.server}' if placed else f'one {word}'} "
         f"{'holds' if stage.get('held') else 'gets'} {marked(load.heaviest, load.basis)} rows, "
         f"{factor(load.heaviest / load.mean)} the mean"
     )
@@ -111,7 +118,7 @@ def overload(stage: Figures) -> str:
     return f"{text}: {', '.join(causes)}" if causes else text
 
 
-def lopsided_joins(each: Figures) -> dict[str, str]:
+def lopsided_joins(each: Figures, figures: Figures) -> dict[str, str]:
     """For a round's joins in which one key makes too many pairs, a sentence by the first stage."""
     told: dict[str, str] = {}
     seen = []
@@ -121,7 +128,7 @@ def lopsided_joins(each: Figures) -> dict[str, str]:
             told[stage["name"]] = (
                 f"{key_text(stage.get('key_columns') or [], join['key'])} makes "
                 f"~{count(join['key_pairs'])} of the join's ~{counted(join['pairs'], 'pair')}"
-                + ("" if join.get("server") is None else f", on server {join['server']}")
+                + ("" if join.get("server") is None else f", on {holder(figures)} {join['server']}")
             )
     return told
 
@@ -133,7 +140,7 @@ def excess(entry: Figures, figures: Figures) -> str | None:
         return None
     amount = marked(load, basis_of(entry), lambda n: in_budget_unit(n, figures))
     limit = in_budget_unit(figures["budget"]["limit"], figures)
-    return f"over budget: {amount} on one server, where {limit} are allowed"
+    return f"over budget: {amount} on one {holder(figures)}, where {limit} are allowed"
 
 
 def inequality(figures: Figures) -> str | None:

@@ -13,6 +13,7 @@ from mpcflow.report.reading import (
     basis_of,
     best,
     folded,
+    holder,
     is_overloaded,
     is_rehearsed,
     load_of,
@@ -59,6 +60,7 @@ def _amount(rows: float | None, n_bytes: float | None, basis: str, bytes_basis: 
 
 def _stage_table(figures: Figures) -> list[str]:
     servers = f"servers 0–{figures['p'] - 1}" if figures["p"] > 1 else "server 0"
+    servers = servers if holder(figures) == "server" else "partitions"
     rows: list[Row] = [["round, stage", "router", "mean rows", "max rows", servers, "basis"]]
     if figures["measured"]:
         rows = [
@@ -83,7 +85,7 @@ def _stage_table(figures: Figures) -> list[str]:
 
 
 def _round_rows(each: Figures, margin: int, figures: Figures) -> Iterator[Row]:
-    joins = sentences.lopsided_joins(each)
+    joins = sentences.lopsided_joins(each, figures)
     for number, stage in enumerate(each["stages"]):
         name = f"{'' if number else each['index']:<{margin}}{safe(stage['name'])}"
         row, *remarks = _stage_rows(name, stage, figures)
@@ -110,7 +112,7 @@ def _stage_rows(name: str, stage: Figures, figures: Figures) -> Iterator[Row]:
     router = safe(stage["router"]) + (", control" if stage["control"] else "")
     yield [name, router, mean, *_heaviest(stage, figures), picture, _basis(stage)]
     if is_overloaded(stage, figures):
-        yield sentences.overload(stage)
+        yield sentences.overload(stage, figures)
 
 
 def _heaviest(entry: Figures, figures: Figures) -> list[str]:

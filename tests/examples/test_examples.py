@@ -157,3 +157,11 @@ def test_sessions(example):
     read = example["flights"].select("tailnum", "carrier", "time_hour", "distance", "dep_delay")
     assert result(example).num_rows > 50
     assert_same_rows(result(example), duck(sql, flights=read.collect()), ordered=True)
+
+
+def test_dask_job():
+    """On few rows: the example's own cluster is there to be killed."""
+    names = runpy.run_path(str(EXAMPLES / "dask_job.py"))
+    explained = mf.explain_dask(names["labelled"](rows=24_000)).to_dict()
+    assert explained["rounds"][0]["stages"][0]["heavy_keys"][0]["key"] == [names["CRAWLER"]]
+    assert any("broadcast=True" in advice for advice in explained["advice"])

@@ -15,6 +15,7 @@ from mpcflow.report.reading import (
     best,
     buckets,
     folded,
+    holder,
     is_overloaded,
     load_of,
     output_stage,
@@ -90,13 +91,14 @@ def heat_map(figures: Figures) -> list[Markup]:
     """A row for each stage and a column for each server, all on one (square root) scale."""
     stages = shown_stages(figures)
     loads = [load_of(stage) for _, stage in stages]
+    word = holder(figures)
     top = max([load.heaviest for load in loads if load and load.basis != "bound"] + [1])
     cells = []
     for (when, stage), load in zip(stages, loads, strict=True):
         heaviest = marked(best(stage).get("L"), basis_of(stage))
         strip = tag("div.blank", "only a bound is known" if load else "not predicted")
         if load and load.basis != "bound":
-            strip = _strip(load, top, is_overloaded(stage, figures))
+            strip = _strip(load, top, is_overloaded(stage, figures), word)
         label = tag(
             "div.label",
             tag("small", when.removeprefix("Round ").split(",")[0]),
@@ -104,17 +106,19 @@ def heat_map(figures: Figures) -> list[Markup]:
             title=stage.get("code"),
         )
         cells += [label, strip, tag("b", heaviest)]
-    axis = tag("div.axis", tag("span", "server 0"), tag("span", str(figures["p"] - 1)))
+    is_even = all(len(load.rows) == figures["p"] for load in loads if load)
+    last = str(figures["p"] - 1) if is_even else "last"
+    axis = tag("div.axis", tag("span", f"{word} 0"), tag("span", last))
     key = legend(("ramp", f"0 to {counted(top, 'row')}"), ("hot", "overloaded"))
     return [tag("div.heat", cells, tag("div"), axis, tag("small", "heaviest")), key]
 
 
-def _strip(load: ShownLoad, top: float, overloaded: bool) -> Markup:
+def _strip(load: ShownLoad, top: float, overloaded: bool, word: str) -> Markup:
     runs = buckets(len(load.rows), MOST_COLUMNS)
     cells = [
         tag(
             "rect.hot" if (hot := overloaded and _stands_out(peak, load)) else "rect.measured",
-            tag("title", _tip(load, run)),
+            tag("title", _tip(load, run, word)),
             x=column,
             width=1 - len(runs) / 500 if len(runs) <= 64 else 1,
             height=1,
@@ -129,11 +133,11 @@ def _stands_out(rows: float, load: ShownLoad) -> bool:
     return rows >= (load.mean + load.heaviest) / 2
 
 
-def _tip(load: ShownLoad, run: range) -> str:
+def _tip(load: ShownLoad, run: range, word: str) -> str:
     server = max(run, key=load.rows.__getitem__)
     among = f", the heaviest of {run[0]}–{run[-1]}" if len(run) > 1 else ""
     weight = f", {size(load.bytes[server])}" if load.bytes else ""
-    return f"server {server}{among}: {counted(load.rows[server], 'row')}{weight}"
+    return f"{word} {server}{among}: {counted(load.rows[server], 'row')}{weight}"
 
 
 def server_bars(stage: Figures, load: ShownLoad, figures: Figures) -> Markup:
@@ -158,19 +162,21 @@ def server_bars(stage: Figures, load: ShownLoad, figures: Figures) -> Markup:
             [level("rule", rows), _label(count(rows), _LEFT - 6, y(rows) + 4, "end")]
             for rows in (0, load.heaviest)
         ),
-        _bars(load, y, is_overloaded(stage, figures)),
+        _bars(load, y, is_overloaded(stage, figures), holder(figures)),
         _steps(forecast, y) if forecast else None,
         level("mean", load.mean),
         level("budget", limit) if limit <= top else None,
-        _label("server 0", _LEFT, _HEIGHT - 4, "start"),
+        _label(f"{holder(figures)} 0", _LEFT, _HEIGHT - 4, "start"),
         _label(str(len(load.rows) - 1), _WIDTH, _HEIGHT - 4, "end"),
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
         role="img",
-        aria_label=f"Rows on each server in {stage['name']}",
+        aria_label=f"Rows on each {holder(figures)} in {stage['name']}",
     )
 
 
-def _bars(load: ShownLoad, y: Callable[[float], float], overloaded: bool) -> Iterator[Markup]:
+def _bars(
+    load: ShownLoad, y: Callable[[float], float], overloaded: bool, word: str
+) -> Iterator[Markup]:
     runs = buckets(len(load.rows), MOST_COLUMNS)
     step = (_WIDTH - _LEFT) / len(runs)
     side = "measured" if load.basis == "measured" else "predicted"
@@ -178,7 +184,7 @@ def _bars(load: ShownLoad, y: Callable[[float], float], overloaded: bool) -> Ite
         height = max(1.0, y(0) - y(peak)) if peak else 0
         yield tag(
             "rect.hot" if overloaded and _stands_out(peak, load) else f"rect.{side}",
-            tag("title", _tip(load, run)),
+            tag("title", _tip(load, run, word)),
             x=_LEFT + (column + 0.08) * step,
             y=y(0) - height,
             width=0.84 * step,

@@ -15,6 +15,7 @@ from mpcflow.report.reading import (
     all_stages,
     basis_of,
     best,
+    holder,
     is_overloaded,
     is_rehearsed,
     load_of,
@@ -28,21 +29,21 @@ _MOST_KEYS = 5
 
 def plan_html(figures: Figures) -> str:
     """The page of a plan or a report."""
-    crowded = figures["p"] > charts.MOST_COLUMNS
-    columns = " Each column shows the heaviest of a run of servers." if crowded else ""
+    crowded, word = figures["p"] > charts.MOST_COLUMNS, holder(figures)
+    columns = f" Each column shows the heaviest of a run of {word}s." if crowded else ""
     return _page(
         sentences.title(figures),
         sentences.setting(figures),
         _tiles(figures),
         _findings(figures),
         _section(
-            "Load by stage and server",
-            f"The rows that each server receives.{columns}",
+            f"Load by stage and {word}",
+            f"The rows that each {word} receives.{columns}",
             charts.heat_map(figures),
         ),
         _section(
             "Load by round",
-            "The heaviest server of each round, over all of the round's stages.",
+            f"The heaviest {word} of each round, over all of the round's stages.",
             charts.round_bars(figures),
         ),
         _section(
@@ -104,7 +105,7 @@ def _tiles(figures: Figures) -> list[Markup | None]:
     load, sent = (at_least(totals, marked(totals[name], basis)) for name in "LC")
     tiles = [
         _tile("r", "rounds", at_least(totals, marked(totals["r"], "exact"))),
-        _tile("L", "rows, heaviest server", load, totals["L_bytes"], bytes_basis),
+        _tile("L", f"rows, heaviest {holder(figures)}", load, totals["L_bytes"], bytes_basis),
         _tile("C", "rows sent in all", sent, totals["C_bytes"], bytes_basis),
         _tile("IN", "rows of input", marked(source["rows"], "exact"), source["bytes"]),
         _tile("OUT", "rows of result", output),
@@ -133,12 +134,12 @@ def _findings(figures: Figures) -> Iterator[Markup]:
     for name, entry in charts.round_entries(figures):
         if excess := sentences.excess(entry, figures):
             yield tag("p.finding.hot", tag("b", name), excess)
-        for stage_name, pairs in sentences.lopsided_joins({"stages": [], **entry}).items():
+        for stage_name, pairs in sentences.lopsided_joins({"stages": [], **entry}, figures).items():
             yield tag("p.finding.hot", tag("b", f"{name}, {stage_name}"), pairs)
     for when, stage in charts.shown_stages(figures):
         if is_overloaded(stage, figures):
             where = f"{when}, {stage['name']}" if when else "Output"
-            yield tag("p.finding.hot", tag("b", where), sentences.overload(stage))
+            yield tag("p.finding.hot", tag("b", where), sentences.overload(stage, figures))
     for warning in sentences.warnings(figures):
         yield tag("p.finding.hot", tag("b", "Warning"), warning)
     if memory := " ".join(sentences.memory(figures)):
@@ -170,17 +171,17 @@ def _card(when: str, stage: Figures, figures: Figures) -> Markup:
         facts["measured"] = count(load.heaviest)
     if stage.get("error") is not None and predicted["basis"] == "estimate":
         facts["error"] = sentences.error_text(stage["error"])
-    drawn = load is not None and load.basis != "bound"
+    drawn, word = load is not None and load.basis != "bound", holder(figures)
     if load and drawn:
         facts["mean"] = sentences.mean_text(load)
     return tag(
         "article",
         tag("h3", stage["name"]),
-        tag("p.muted", " · ".join(filter(None, about)) or "What each server holds at the end"),
+        tag("p.muted", " · ".join(filter(None, about)) or f"What each {word} holds at the end"),
         charts.server_bars(stage, load, figures) if load and drawn else None,
         tag("p.facts", (tag("span", tag("b", name), text) for name, text in facts.items())),
         tag("p.muted", predicted["why"]) if predicted.get("why") else None,
-        _heavy_keys(stage),
+        _heavy_keys(stage, word),
     )
 
 
@@ -192,7 +193,7 @@ def _basis(predicted: Figures) -> str:
     return f"{predicted['basis']}, {count(predicted['low'])}–{count(predicted['high'])}"
 
 
-def _heavy_keys(stage: Figures) -> Markup | None:
+def _heavy_keys(stage: Figures, word: str) -> Markup | None:
     rows = [
         [
             tag("code", key_text(stage.get("key_columns") or [], key["key"])),
@@ -201,7 +202,7 @@ def _heavy_keys(stage: Figures) -> Markup | None:
         ]
         for key in stage["heavy_keys"][:_MOST_KEYS]
     ]
-    return data_table(["heavy key", "rows", "server"], rows) if rows else None
+    return data_table(["heavy key", "rows", word], rows) if rows else None
 
 
 def _workers(figures: Figures) -> Markup | None:
