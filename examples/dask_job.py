@@ -43,7 +43,8 @@ def finish(job):
 df = labelled()
 
 if __name__ == "__main__":
-    with Client(n_workers=2, threads_per_worker=1, memory_limit="1GB", dashboard_address=None):
+    workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB"}
+    with Client(**workers, host="127.0.0.1", dashboard_address="127.0.0.1:0"):
         print(mf.explain_dask(df))
         finish(labelled(broadcast=True))
         if "--as-written" in sys.argv:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from mpcflow.dask_jobs.explanation import Explanation
+    from mpcflow.dask_jobs.plan.porting import Port
 
 
 def explain_dask(
@@ -48,7 +49,7 @@ def is_dask_frame(value: object) -> bool:
     )
 
 
-def _plan_flow(frames: list[Any], method: str, options: dict[str, Any], p: int, mode: str) -> Json:
+def _plan_flow(frames: list[Any], port: Port, p: int, predict: str) -> Json:
     first, *others = map(from_dask, frames)
-    flow = first.sort(options["by"]) if method == "sort" else first.join(*others, **options)
-    return flow.plan(p, predict=mode).to_dict()
+    flow = getattr(first, port.method)(*others, *port.arguments, **port.options)
+    return flow.plan(p, predict=predict).to_dict()

@@ -6,16 +6,15 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dask.dataframe.dask_expr import new_collection
-
 from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import MAX_SERVERS
 from mpcflow.dask_jobs.limits import Limits, is_skewed
 from mpcflow.dask_jobs.notes import null_pairs
 from mpcflow.dask_jobs.plan import changes
 from mpcflow.dask_jobs.plan.changes import Change
-from mpcflow.dask_jobs.plan.expressions import Expr, listed, unshuffled
-from mpcflow.dask_jobs.plan.job import SIDES, merge_keys
+from mpcflow.dask_jobs.plan.expressions import Expr
+from mpcflow.dask_jobs.plan.job import SIDES
+from mpcflow.dask_jobs.plan.porting import Port, port_of
 from mpcflow.dask_jobs.prediction import Prediction, Work
 from mpcflow.planning.advice import SCAN_AGAIN_ROWS, WORTH_SAYING
 from mpcflow.planning.figures import Json
@@ -23,8 +22,8 @@ from mpcflow.predict.totals import peak, weakest
 from mpcflow.report.sentences import marked
 from mpcflow.report.wording import size
 
-# `plan(frames, method, options, p, predict)`: the figures of a flow's method on Dask's frames.
-PlanFlow = Callable[[list[Any], str, dict[str, Any], int, str], Json]
+# `plan_flow(frames, port, p, predict)` gives the figures of a port's plan.
+PlanFlow = Callable[[list[Any], Port, int, str], Json]
 
 _MOST_OPERATORS = 3
 _MORE_PARTITIONS = 4
@@ -62,7 +61,9 @@ class _Adviser:
             for change in changes.with_partitions(call, self._more_partitions(work)):
                 yield from self._tried(change)
         if not self._is_solved:
-            yield from self._in_mpcflow(plan_flow)
+            verdict = "is enough for" if self._has_helped else "helps"
+            text = f'No option of Dask\'s that was tried {verdict} "{work.operator.name}".'
+            yield text + self._in_mpcflow(plan_flow)
 
     def _for_merge(self) -> Iterator[str]:
         work, call = self._work, self._call
@@ -72,11 +73,14 @@ class _Adviser:
         if work.operator.broadcasts:
             yield from self._tried(changes.repartitioned(call, large, more))
             return
-        if not self._is_one_key():
+        if call.how != "outer":  # which Dask cannot broadcast
+            yield from self._broadcasting(small)
+        if not (self._is_solved or self._is_one_key()):
             for change in changes.with_partitions(call, more):
                 yield from self._tried(change)
-        if call.how == "outer":  # which Dask cannot broadcast
-            return
+
+    def _broadcasting(self, small: str) -> Iterator[str]:
+        call = self._call
         if call.broadcast_side != small:
             yield from self._tried(changes.repartitioned(call, small, 1))
             return
@@ -105,7 +109,7 @@ class _Adviser:
         job = prediction.written.substitute(self._call, change.expr)
         try:
             changed = Prediction(job, prediction.reading, self._mode)
-        except (MpcflowError, ValueError):  # Dask refuses it, so there is nothing to vouch for
+        except MpcflowError:  # Dask refuses it, so there is nothing to vouch for
             return None
         same = (w for w in changed.work if w.operator.name == operator.name and w.loads)
         return next((w for w in same if w.is_known or not self._work.is_known), None)
@@ -122,62 +126,29 @@ class _Adviser:
             f"{_figures(found, work)}.{'' if fits else ' That is still too much.'}{caveat}"
         )
 
-    def _in_mpcflow(self, plan_flow: PlanFlow) -> Iterator[str]:
-        work, name = self._work, self._work.operator.name
-        verdict = "evens out" if self._has_helped else "helps"
-        text = f'No change to Dask\'s options that was tried {verdict} "{name}".'
-        frames, method, options, code = self._port()
-        if not frames or not all(each._name in unshuffled(each) for each in frames):
-            yield text
-            return
+    def _in_mpcflow(self, plan_flow: PlanFlow) -> str:
+        """A sentence on the flow that would do better, if there is one."""
+        work = self._work
+        port = port_of(work.operator, self._call, has_null_pairs=bool(null_pairs(work)))
+        if port is None:
+            return ""
+        if (frames := port.frames) is None or self._prediction.mode != "scan":
+            return f" {port.code} splits a heavy key; its plan() would tell the load."
         p = len(work.need) if self._limits.excess(work) <= 1 else self._more_partitions(work)
         try:
-            figures = plan_flow(list(map(new_collection, frames)), method, options, p, self._mode)
+            figures = plan_flow(frames, port, p, self._mode)
         except MpcflowError:  # such as for a column that Arrow cannot hold
-            yield text
-            return
+            return ""
         load, output = figures["predicted"], figures["output"]["predicted"]
-        if None in (load["L"], output["L"]) or work.rows.max() < WORTH_SAYING * (
-            load["L"] + (output["L"] if work.gives else 0)
-        ):
-            yield text
-            return
-        yield (
-            f"{text} mpcflow splits a heavy key: with {code}.plan(p={p}), the heaviest server "
+        if None in (load["L"], output["L"]):
+            return ""
+        if work.rows.max() < WORTH_SAYING * (load["L"] + (output["L"] if work.gives else 0)):
+            return ""
+        return (
+            f" mpcflow splits a heavy key: with {port.code}.plan(p={p}), the heaviest server "
             f"would receive {marked(load['L'], load['basis'])} rows and give "
             f"{marked(output['L'], output['basis'])}."
         )
-
-    def _port(self) -> tuple[list[Expr], str, dict[str, Any], str]:
-        """The operator's inputs, and the method and options that do its work in a flow."""
-        call, operator = self._call, self._work.operator
-        senders = {stage.name.rpartition(".")[2]: stage.sender for stage in operator.stages}
-        if operator.kind in ("sort_values", "set_index") and senders:
-            keys = call.by if operator.kind == "sort_values" else list(operator.keys)
-            frames = [_as_read(operator.stages[0].sender)]
-            return (
-                frames,
-                "sort",
-                {"by": keys},
-                f"mf.from_dask(df).sort({', '.join(map(repr, keys))})",
-            )
-        if operator.kind != "merge":
-            return [], "", {}, ""
-        left, right = (list(merge_keys(call, side)) for side in SIDES)
-        options: dict[str, Any] = (
-            {"on": left} if left == right else {"left_on": left, "right_on": right}
-        )
-        if call.how != "inner":
-            options["how"] = call.how.replace("leftsemi", "semi")
-        if null_pairs(self._work):
-            options["nulls_equal"] = True
-        frames = [_as_read(senders.get(side, getattr(operator.expr, side))) for side in SIDES]
-        arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
-        return frames, "join", options, f"mf.from_dask(left).join(mf.from_dask(right), {arguments})"
-
-
-def _as_read(frame: Expr) -> Expr:
-    return frame[[label for label in listed(frame.columns) if label != "_partitions"]]
 
 
 def _figures(work: Work, now: Work) -> str:

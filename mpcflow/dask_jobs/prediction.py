@@ -25,7 +25,7 @@ from mpcflow.predict.graph import Unpredictable
 from mpcflow.predict.passes.footprint import TooLargeToRead
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.rules.rule import USUAL_WIDTH
-from mpcflow.predict.totals import summed
+from mpcflow.predict.totals import peak, summed
 
 # How far off a figure may be for a doubt that the analyzer does not know of.
 _SLACK = 1.25
@@ -117,6 +117,7 @@ class Prediction:
         stages = [rows.node for rows in [*model.stages.values(), *gives.values()]]
         self._forecast = self._analyzed(result, [n for n in stages if isinstance(n, Shuffle)])
         self.stages = {stage: self._of_stage(stage, rows) for stage, rows in model.stages.items()}
+        self._drop_harmless_pairings()
         self.output = self._of_result(result, model.stages)
         self.work = [
             Work(
@@ -155,6 +156,15 @@ class Prediction:
         if stage.routed and rows.source and load.bytes is not None:
             load = replace(load, bytes=whole_numbers(rows.source.sent))
         return replace(load, key_columns=stage.keys if load.key_columns else ())
+
+    def _drop_harmless_pairings(self) -> None:
+        """A key that makes about as many pairs as it has rows is told of as a heavy key."""
+        for operator in self.job.operators:
+            loads = {stage: self.stages[stage] for stage in operator.stages}
+            received = peak([loads.values()]) or 0
+            for stage, load in loads.items():
+                if load.pairing and load.pairing.top and load.pairing.top.rows < _SLACK * received:
+                    self.stages[stage] = replace(load, pairing=None)
 
     def _of_result(self, result: Rows, stages: Mapping[Stage, Rows]) -> Load:
         root = self.job.root

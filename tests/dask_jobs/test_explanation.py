@@ -204,7 +204,7 @@ def test_a_dask_that_does_not_fit_gets_a_message(flaw, tables, monkeypatch):
         monkeypatch.setattr(dask, "__version__", "2025.9.1")
     else:
         monkeypatch.setitem(sys.modules, "mpcflow.dask_jobs.explanation", None)
-    with pytest.raises(mf.MpcflowError, match="cannot read the plans of Dask .* works with"):
+    with pytest.raises(mf.MpcflowError, match=r"cannot read the plans of Dask .* works with"):
         mf.explain_dask(frame)
     assert mf.range(5).shuffle("id").collect().num_rows == 5
 

@@ -25,6 +25,7 @@ _COPY = (
     _expr.RenameAxis,
     _expr.RenameFrame,
     _expr.RenameSeries,
+    _expr.Sample,
     _expr.SetDivisions,
     _shuffle.SortIndexBlockwise,
     _shuffle.SortValuesBlockwise,

@@ -67,6 +67,9 @@ def reduction_of(expr: Expr) -> Reduction | None:
             if keys == Layout(expr._meta).index
             else None
         )
+    if issubclass(expr.kind, _groupby.NUnique):  # its combiner keeps each distinct value
+        groups = _by_groups(expr, expr.by, options.get("dropna"), options.get("observed"))
+        return Reduction(groups.frame, (*groups.keys, *Layout(expr._meta).columns), None)
     if not issubclass(expr.kind, _COMBINED):
         return None
     by = expr.by if isinstance(expr, _groupby.GroupByChunk) else [expr.frame]

@@ -171,7 +171,7 @@ class Partitions(Reader):
         return Scan(partial(_dealt, project(self.schema, columns), len(servers)), tuple(tables))
 
     def _table(self, i: int, columns: tuple[str, ...]) -> Any:
-        """A handle of a partition's table if that was kept, or else the tasks that make it again."""
+        """A handle of a partition's table if that was kept, or else tasks that make it again."""
         if i in self._summaries and set(columns) <= set(self._summaries[i].kept):
             return self._kept[i]
         if columns not in self._recomputed:

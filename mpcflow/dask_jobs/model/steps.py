@@ -42,6 +42,7 @@ _PICK_ROWS = (
     _expr.Filter,
     _expr.MapPartitions,
     _expr.Query,
+    _expr.Sample,
 )
 _PROBE_ROWS = 2000
 
@@ -87,6 +88,12 @@ class Steps:
     @cached_property
     def keeps_count(self) -> bool:
         return all(isinstance(expr, _KEEP_ROWS) for expr in self._chain)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the rows are just those of `start`. Aligning with another frame may add some."""
+        others = (x for x in self._exprs if has_rows(x) and not self._is_own(x))
+        return self.keeps_count and all(each._name == self.start._name for each in others)
 
     @property
     def only_selects(self) -> bool:

@@ -73,7 +73,7 @@ class Translation:
             self._stage(stage)
 
     def rows(self, expr: Expr, keys: Sequence[str] = (), sent: Sent | None = None) -> Rows:
-        """The node of `expr`. A source counts the nulls of its `keys`, and weighs what is `sent`."""
+        """The node of `expr`. A source counts the nulls of `keys`, and weighs what is `sent`."""
         is_source = self._is_unshuffled(expr)
         place = (expr._name, tuple(keys), sent) if is_source else (expr._name,)
         if place not in self._rows:
@@ -189,7 +189,7 @@ class Translation:
             return replace(given, known=given.known.intersection(own.fields))
         schema = _schema(own, own.fields, given, steps.layouts[steps.start._name])
         kernel = kernels.Declared("step", kernels.InPandas(steps, given.known), schema)
-        doubt = given.doubt or ("" if steps.keeps_count else _IN_PANDAS)
+        doubt = given.doubt or ("" if steps.is_certain else _IN_PANDAS)
         widths = {
             name: _width_after(steps, name, given.widths)
             for name in own.fields

@@ -24,6 +24,8 @@ from dask.dataframe.dask_expr._shuffle import (
     SortValuesBlockwise,
 )
 
+from mpcflow.base.errors import MpcflowError
+from mpcflow.base.user_code import summary
 from mpcflow.dask_jobs.plan.expressions import DESTINATION, Expr, is_expr, rewritten, unshuffled
 
 
@@ -120,4 +122,7 @@ def _computes_to_plan(expr: Expr) -> str | None:
 
 def lowered(root: Expr) -> Expr:
     """The plan that `persist` or a write would run, with its steps not yet fused."""
-    return root.optimize(fuse=False)
+    try:
+        return root.optimize(fuse=False)
+    except Exception as error:  # a sort's divisions are computed with the job's own code
+        raise MpcflowError(f"Dask cannot plan the job: {summary(error)}") from error
