@@ -13,8 +13,9 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.base.limits import MAX_SERVERS
 from mpcflow.dask_jobs.frames import Layout, fixed_width
 from mpcflow.dask_jobs.model.merges import key_fields
+from mpcflow.dask_jobs.model.rows import Rows
 from mpcflow.dask_jobs.model.source import Reading
-from mpcflow.dask_jobs.model.translation import Rows, Translation, sent_fields
+from mpcflow.dask_jobs.model.translation import Translation, sent_fields
 from mpcflow.dask_jobs.plan.expressions import Expr, is_grouping_tree
 from mpcflow.dask_jobs.plan.job import SIDES, Job, Operator, Stage
 from mpcflow.dask_jobs.plan.lowering import lowered, with_stand_ins

@@ -122,6 +122,14 @@ def test_a_meta_that_is_wrong_changes_nothing(tables):
         assert shuffled(figures) == sizes_in_dask(frame)[0]
 
 
+def test_totals_that_are_unknown_leave_the_stage_before_them_predicted(tables):
+    totals = merged(tables, "id").groupby("region").amount.sum(split_out=2)
+    figures = mf.explain_dask(totals[totals > 100]).to_dict()
+    *_, groups, output = (stage["predicted"] for stage in all_stages(figures))
+    assert (groups["basis"], output["basis"]) == ("estimate", "unknown")
+    assert '"amount"' in output["why"]
+
+
 def test_an_empty_frame(tables):
     frame = merged(tables, "name", left=tables.orders[tables.orders.amount < 0])
     check(mf.explain_dask(frame).measure().to_dict(), exact=True)

@@ -16,6 +16,7 @@ from mpcflow.base.user_code import summary
 from mpcflow.compute.grouping.keys import factorize
 from mpcflow.compute.tables import concat, project, take
 from mpcflow.dask_jobs.frames import Layout
+from mpcflow.dask_jobs.model.rows import unknown_values
 from mpcflow.dask_jobs.model.steps import Steps
 from mpcflow.dask_jobs.plan.expressions import DESTINATION
 from mpcflow.logical.schemas import schema_of
@@ -51,10 +52,9 @@ class Declared(Kernel):
 
 @dataclass(frozen=True)
 class InPandas(Behaviour):
-    """Row-wise `steps`, of whose input only the `known` fields have true values."""
+    """Row-wise `steps` of Dask's."""
 
     steps: Steps
-    known: frozenset[str]
 
 
 class InPandasRule(Rule[InPandas], of=InPandas):
@@ -65,16 +65,7 @@ class InPandasRule(Rule[InPandas], of=InPandas):
         self.keeps_count = behaviour.steps.keeps_count
 
     def columns_read(self, node: Map, wanted: set[str]) -> list[set[str]]:
-        try:
-            return [self._reads(wanted)]
-        except Unknown:  # `sketch` tells why
-            return [set()]
-
-    def _reads(self, wanted: Collection[str]) -> set[str]:
-        fields = self.behaviour.steps.reads(wanted)
-        if missing := fields - self.behaviour.known:
-            raise Unknown(unknown_values(min(missing)))
-        return fields
+        return [self.behaviour.steps.reads(wanted)]
 
     def width(self, node: Map, name: str, *inputs: Widths) -> float:
         return inputs[0].get(name, USUAL_WIDTH)
@@ -83,7 +74,6 @@ class InPandasRule(Rule[InPandas], of=InPandas):
         (sketch,) = inputs
         if not target.wanted and self.keeps_count:
             return sketch.select(())
-        self._reads(target.wanted)
         table, rows = self.behaviour.steps.apply(sketch.table, sketch.weights, target.wanted)
         if target.wanted:
             table = table.cast(project(schema_of(target.node), target.wanted))
@@ -96,10 +86,6 @@ class InPandasRule(Rule[InPandas], of=InPandas):
         order = np.argsort(rows, stable=True)
         kept = replace(sketch.acted_on().pick(rows[order]), table=take(table, order), heavy=None)
         return kept.left_of(sketch).recounted(sketch.spread)
-
-
-def unknown_values(name: str) -> str:
-    return f'it depends on the values of "{name}", which only a run gives'
 
 
 @dataclass(frozen=True)
@@ -141,9 +127,9 @@ class Grouping(Kernel):
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
         keys = self._behaviour.keys
-        if set(wanted) <= set(keys):
+        if self._reduce is None or set(wanted) <= set(keys):
             return Grouping(self._behaviour, project(self._schema, keys), None), [keys]
-        return super().narrow(wanted, *inputs)
+        return self, [{*keys, *self._reduce[0].columns}]
 
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
         table = parts[0].table()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count, pairwise
 from typing import Any
 
@@ -17,7 +17,8 @@ from mpcflow.dask_jobs.graphs import Graph, partitions_of
 from mpcflow.dask_jobs.model import kernels
 from mpcflow.dask_jobs.model.merges import key_fields, pairs_of
 from mpcflow.dask_jobs.model.reductions import Reduction, is_combiner, keeps_rows, reduction_of
-from mpcflow.dask_jobs.model.source import Partitions, Reading, Sent
+from mpcflow.dask_jobs.model.rows import Rows
+from mpcflow.dask_jobs.model.source import Reading, Sent
 from mpcflow.dask_jobs.model.steps import Steps, has_rows, is_step
 from mpcflow.dask_jobs.plan.expressions import DESTINATION, Expr, unshuffled
 from mpcflow.dask_jobs.plan.job import MERGES, SIDES, Job, Stage, is_shuffle
@@ -28,32 +29,11 @@ from mpcflow.physical.nodes import Map, Node, Shuffle, Source
 from mpcflow.physical.routers import Broadcast, Gather, Router, Stay
 from mpcflow.predict.graph import Unpredictable
 from mpcflow.predict.rules.rule import USUAL_WIDTH
-from mpcflow.predict.sketch.sketch import Unknown
+from mpcflow.predict.sketch.sketch import CAP, Unknown
 
 # So that a table has a column even where no value is known.
 _NOTHING = pa.schema([("_nothing", pa.null())])
 _IN_PANDAS = "from Dask's steps, tried on the rows of an earlier stage"
-
-
-@dataclass(frozen=True)
-class Rows:
-    """An expression as a node, in which the `known` fields have their true values.
-
-    `widths` are the pandas bytes of a value, by field. `doubt` says why even a count is only an
-    estimate. `source` is given as long as the rows are just those that Dask has computed.
-    """
-
-    node: Node
-    known: frozenset[str] = frozenset()
-    widths: Mapping[str, float] = field(default_factory=dict)
-    doubt: str = ""
-    source: Partitions | None = None
-
-    def require(self, fields: Collection[str]) -> None:
-        if isinstance(self.node, Unpredictable):
-            raise Unknown(self.node.why)
-        if missing := set(fields) - self.known:
-            raise Unknown(kernels.unknown_values(min(missing)))
 
 
 class Translation:
@@ -114,7 +94,8 @@ class Translation:
         source = self._reading.source(expr, keys, sent, self._mode == "scan")
         node = Source(reader=source, step=next(self._steps))
         doubt = "" if source.is_counted else "from a sample of the partitions"
-        return Rows(node, frozenset(source.schema.names), source.widths, doubt, source)
+        known, whole = frozenset(source.schema.names), source.is_counted and source.rows <= CAP
+        return Rows(node, known, source.widths, doubt, source, whole)
 
     def _derived(self, expr: Expr) -> Rows:
         if why := self._job.unplanned.get(expr._name):
@@ -179,7 +160,8 @@ class Translation:
 
     def _combined(self, rows: Rows, keys: tuple[str, ...]) -> Rows:
         kernel = kernels.Passing(kernels.Combined(keys), schema_of(rows.node))
-        return replace(rows, node=self._map(kernel, rows))
+        whole = rows.whole_groups or self._mode == "scan"
+        return replace(rows, node=self._map(kernel, rows), whole_groups=whole)
 
     def _stepped(self, expr: Expr) -> Rows:
         steps = Steps(expr, self._is_unshuffled, self._constant)
@@ -187,15 +169,20 @@ class Translation:
         given.require(())
         if steps.only_selects and set(own.fields) <= set(steps.layouts[steps.start._name].fields):
             return replace(given, known=given.known.intersection(own.fields))
-        schema = _schema(own, own.fields, given, steps.layouts[steps.start._name])
-        kernel = kernels.Declared("step", kernels.InPandas(steps, given.known), schema)
-        doubt = given.doubt or ("" if steps.is_certain else _IN_PANDAS)
-        widths = {
-            name: _width_after(steps, name, given.widths)
-            for name in own.fields
-            if fixed_width(own.dtypes[name]) is None
-        }
-        return Rows(self._map(kernel, given), frozenset(own.fields), widths, doubt)
+        given.require(steps.reads(()))
+        reasons = _unknown_fields(steps, given)
+        known = [name for name in own.fields if name not in reasons]
+        schema = _schema(own, known, given, steps.layouts[steps.start._name])
+        varying = (name for name in own.fields if fixed_width(own.dtypes[name]) is None)
+        return replace(
+            given,
+            node=self._map(kernels.Declared("step", kernels.InPandas(steps), schema), given),
+            known=frozenset(known),
+            reasons=reasons,
+            widths={name: _width_after(steps, name, given.widths) for name in varying},
+            doubt=given.doubt or ("" if steps.is_certain else _IN_PANDAS),
+            source=None,
+        )
 
     def _constant(self, expr: Expr) -> Any:
         if expr._name not in self._constants:
@@ -232,16 +219,16 @@ class Translation:
                 given = self._combined(given, keys)
             given = self._moved(given, Gather())
         before, own = Layout(reduction.frame._meta), Layout(expr._meta)
+        computable = not any(before.is_opaque(n) for n in before.columns if n not in keys)
         has_values = given.known >= set(before.columns) and (
-            reduction.picks or not any(before.is_opaque(n) for n in before.columns if n not in keys)
+            reduction.picks or (computable and given.whole_groups)
         )
         reduce = (before, reduction.reduce, own) if reduction.reduce and has_values else None
         known = tuple(dict.fromkeys([*keys, *(own.columns if reduce else ())]))
         behaviour = Groups(keys) if reduction.picks else kernels.Reduces(keys)
         kernel = kernels.Grouping(behaviour, _schema(own, known, given, before), reduce)
-        return Rows(
-            self._map(kernel, given), frozenset(known), given.widths, given.doubt or _IN_PANDAS
-        )
+        node, doubt = self._map(kernel, given), given.doubt or _IN_PANDAS
+        return Rows(node, frozenset(known), given.widths, doubt, whole_groups=given.whole_groups)
 
     def _repartitioned(self, expr: Expr) -> Rows:
         given, index = self.rows(expr.frame), Layout(expr._meta).index
@@ -294,7 +281,22 @@ def _schema(own: Layout, fields: Sequence[str], given: Rows, before: Layout) -> 
         )
         return types.field(name).type if same else own.arrow_type(name)
 
-    return pa.schema((name, kind(name)) for name in fields)
+    return pa.schema((name, kind(name)) for name in fields) if fields else _NOTHING
+
+
+def _unknown_fields(steps: Steps, given: Rows) -> dict[str, str]:
+    """The fields of the result whose values cannot be found, each with the reason."""
+
+    def reason(fields: Sequence[str]) -> str | None:
+        try:
+            given.require(steps.reads(fields))
+        except Unknown as error:
+            return str(error)
+        return None
+
+    layout = steps.layouts[steps.result._name]
+    suspects = layout.fields if reason(layout.columns) else layout.index
+    return {name: why for name in suspects if (why := reason([name]))}
 
 
 def _width_after(steps: Steps, name: str, widths: Mapping[str, float]) -> float:
