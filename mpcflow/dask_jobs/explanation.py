@@ -48,6 +48,7 @@ class Explanation(View):
             self._prediction = prediction = Prediction(frame, reading, mode)
             advice = list(advise(prediction, limits, plan_flow))
         reading.sources.clear()
+        self._notes = list(job_notes(prediction, mode))
         self._heading = {
             "format": FORMAT,
             "model": "stateful",
@@ -57,7 +58,6 @@ class Explanation(View):
             "budget": budget and asdict(budget),
             "stateful": None,
             "advice": advice,
-            "notes": list(job_notes(prediction, mode)),
             "memory": limits.memory_figures(prediction),
             "planning": {"rows_read": reading.rows_read, "seconds": time.perf_counter() - started},
         }
@@ -105,7 +105,7 @@ class Explanation(View):
         replanned = Load(why="Dask planned it otherwise once it had seen the data")
         loads = {s: by_name.get((s.name, s.router), replanned) for s in job.stages.values()}
         got = {} if measured is None else measured.stages
-        output = measured and measured.output
+        output = None if measured is None else measured.output
         places = [*(stage.receiver for stage in loads), job.root]
         p = max(expr.npartitions for expr in places)
         ran = [[(got[s.name], False) for s in each if s.name in got] for each in job.rounds]
@@ -127,7 +127,7 @@ class Explanation(View):
             "operators": [_operator(each) for each in job.operators if each.kind == "merge"],
             "run": measured and {"seconds": measured.seconds, "crossed_bytes": 0, "workers": []},
         }
-        return figures | {"notes": [*figures["notes"], *implied_notes(figures)]}
+        return figures | {"notes": [*self._notes, *implied_notes(figures)]}
 
 
 def _input(sizes: Mapping[str, np.ndarray | None]) -> Json:
