@@ -21,7 +21,6 @@ from mpcflow.compiler.program import Program
 from mpcflow.io.delta.destination import DeltaDestination
 from mpcflow.io.write.destination import Destination
 from mpcflow.io.write.formats import Csv, Parquet
-from mpcflow.logical.binding import sources_of
 from mpcflow.logical.explain import explain
 from mpcflow.logical.lowering import node_of
 from mpcflow.logical.schemas import source_bytes, traits_of
@@ -363,7 +362,7 @@ def _first_draft(
     if p is not None:
         return planner.draft(p, mode), None
     resources = planner.executor.resources
-    data = source_bytes(sources_of(planner.root, resources.threads))
+    data = planner.bytes_read(resources)
     draft = planner.draft(resources.servers_for(data), mode)
     fitting = budget and exceeds(draft, budget) and small_p_that_fits(planner, draft, budget, mode)
     if fitting:

@@ -73,9 +73,12 @@ class Lowering:
         self._lowered: dict[Node, Node] = {}
         self._properties: dict[Node, Properties] = {}
         self._firsts: dict[Node, Node] = {}  # what each loop's states hold at first
+        self._input_rows = 0
 
     def lower(self, root: Node) -> tuple[Node, Record]:
         """The physical plan, and how it came about."""
+        readers = {node.reader for node in upstream([root]) if isinstance(node, Source)}
+        self._input_rows = sum(reader.estimated_rows for reader in readers)
         lowered, record = self._subplan(root, 0)
         outputs = {node.step: self._lowered[node].step for node in upstream([root])}
         return lowered, replace(record, sizes=self._sizes, outputs=outputs)
@@ -146,7 +149,7 @@ class Lowering:
     def _operator(self, node: Operator, logical: Sequence[Node], outer: Record) -> Node:
         """The best algorithm for `node`, whose inputs are the `logical` ones, lowered."""
         sized = partial(self._size, dict(zip(node.inputs, logical, strict=True)))
-        offers = lower(node, Context(self._p, sized, self.properties))
+        offers = lower(node, Context(self._p, sized, self.properties, self._input_rows))
         pick = self._picks.get(node.step)
         if pick is not None and pick[0] not in offers.strategies:
             pick = None  # it was on offer for another p, or for other sizes

@@ -54,6 +54,7 @@ class Context:
     p: int
     _size: Callable[[Node], Size] = lambda node: Size()
     _properties: Callable[[Node], Properties] = lambda node: Properties()
+    input_rows: int = 0  # of the whole flow's sources: the model's IN
 
     def size(self, flow: Handle) -> Size:
         """The size of an input, from its statistics."""

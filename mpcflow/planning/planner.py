@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,8 +13,9 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.compiler.lowering import Lowering
 from mpcflow.compiler.program import Outline, Program, compile_flow, without_state
 from mpcflow.compiler.record import Picks
-from mpcflow.logical.binding import bind
+from mpcflow.logical.binding import bind, sources_of
 from mpcflow.logical.lowering import Size
+from mpcflow.logical.schemas import schema_of, source_bytes
 from mpcflow.optimizer.estimates.estimator import Estimator
 from mpcflow.optimizer.optimize import Optimized, optimize
 from mpcflow.physical.functions import TypeLearned
@@ -26,6 +28,7 @@ from mpcflow.predict.passes.samples import SampleCache
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.program import forecast_program
 from mpcflow.runtime.executors.executor import Executor
+from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.task.failures import step_of
 
 _READS_LESS = {"scan": "sample", "sample": "metadata", "choose": "metadata"}
@@ -83,6 +86,17 @@ class Planner:
         if again.record.sizes != stateful.record.sizes:
             self.analyzer(p, mode).forget_stages()
         return self._predicted(p, mode, again)
+
+    def bytes_read(self, resources: Resources) -> float:
+        """About how large the input is. Of one that may call for more servers, the columns used."""
+        p = resources.threads
+        whole = source_bytes(sources_of(self.root, p))
+        if resources.servers_for(whole) == p:
+            return whole
+        lowering = Lowering(p, self.options.seed, self.analyzer(p, "metadata"), {})
+        sources = compile_flow(bind(self.root, p, self._learned), lowering).sources
+        columns = {(each.reader, name) for each in sources for name in schema_of(each).names}
+        return math.fsum(each.estimated_rows * each.column_bytes(name) for each, name in columns)
 
     def logical(self, p: int, mode: str) -> Optimized:
         """The logical plan as written, and as it is lowered."""

@@ -17,6 +17,7 @@ from mpcflow.physical.nodes import Node, Shuffle, upstream
 from mpcflow.predict.graph import inputs_of, sent_by
 from mpcflow.predict.properties.columns import united
 from mpcflow.predict.rules.rule import rule_of
+from mpcflow.predict.sizes import high_total
 from mpcflow.predict.sketch.sketch import Sketch
 from mpcflow.predict.sketching.sketcher import Sketcher
 
@@ -150,14 +151,19 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
     load = sum(float(np.max(rows)) for rows in loads.values())
     mean = sum(float(np.mean(rows)) for rows in loads.values())
     output = sketcher.made[root]
-    risky = any(_is_too_uncertain(sketcher, stage) for stage in stages)
     share = sum(sketcher.made[node].total for node in [*inputs, root]) / output.p
-    risky = risky or any(_hidden_pairs(sketcher, node) > _MOST_HIDDEN * share for node in own)
+    # Behind a filter, a load that is still below what each server has read is no risk.
+    dealt = sketcher.ancestry(root).source_rows / output.p
+    risky = any(_is_too_uncertain(sketcher, stage, dealt) for stage in stages) or any(
+        _hidden_pairs(sketcher, node) > _MOST_HIDDEN * max(share, dealt) for node in own
+    )
     return _Trial(strategy, load, mean, output, share, risky, len(stages))
 
 
-def _is_too_uncertain(sketcher: Sketcher, stage: Shuffle) -> bool:
+def _is_too_uncertain(sketcher: Sketcher, stage: Shuffle, dealt: float) -> bool:
     sketch = sketcher.made[stage]
+    if not sketcher.ancestry(stage).functions and high_total(sketch, 0) <= dealt:
+        return False
     shows_keys = len(sketch) > sketch.p and not sketcher.ancestry(stage).functions
     lenient = shows_keys and traits_of(stage, sketch.p).hashed
     return sketch.uncertainty.error > (_MOST_ERROR_TO_HASH if lenient else _MOST_ERROR)

@@ -10,6 +10,8 @@ STAGES = ("join.left", "join.right")
 SIDES = ("left", "right")
 # So few rows are worth broadcasting even if the other side's size is unknown.
 FEW_ROWS = 1000
+# Nor is it worth a second stage to save less than this share of the whole flow's input.
+NEGLIGIBLE = 0.01
 
 HASH_BOUND = Bound("IN/p", lambda p, inputs, output: sum(inputs) / p)
 CROSS_BOUND = Bound("2√(R·S/p)", lambda p, inputs, output: 2 * math.sqrt(math.prod(inputs) / p))

@@ -11,7 +11,7 @@ from mpcflow.logical import nodes
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.logical.lowering import Algorithm, Alternatives, Context, Size, node_of
 from mpcflow.logical.verbs.relation import Relation, lowers
-from mpcflow.operators.join.bounds import FEW_ROWS, SIDES, is_small
+from mpcflow.operators.join.bounds import FEW_ROWS, NEGLIGIBLE, SIDES, is_small
 from mpcflow.operators.join.conditional.algorithms import Conditional
 from mpcflow.operators.join.conditional.condition import take_apart
 from mpcflow.operators.join.equal_keys import EqualKeys
@@ -27,7 +27,7 @@ _NEEDS = {
 @lowers(nodes.Join)
 def _join(node: nodes.Join, context: Context, left: Relation, right: Relation) -> Alternatives:
     sizes = context.size(left), context.size(right)
-    offers = _offers(_join_of(node, left, right), node.strategy, sizes, context.p)
+    offers = _offers(_join_of(node, left, right), node.strategy, sizes, context)
     if node.label is None:
         return offers
     named = [_named(each, node.label, node.inputs) for each in offers.algorithms]
@@ -45,7 +45,8 @@ def _join_of(node: nodes.Join, left: Relation, right: Relation) -> EqualKeys:
     return EqualKeys(left, right, terms)
 
 
-def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> Alternatives:
+def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], context: Context) -> Alternatives:
+    p = context.p
     if isinstance(join, Conditional) and join.one_row_decides and asked == "auto":
         return Alternatives([join.extreme()], "extreme", "one right row decides every match")
     terms, offers = join.terms, _for_large_sides(join, asked, sizes, p)
@@ -55,6 +56,7 @@ def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> Alter
 
     small = _side_to_broadcast(terms, sizes)
     rows, most, other = sizes[small].rows, sizes[small].most, sizes[1 - small].rows
+    other = other and max(other, NEGLIGIBLE * context.input_rows)
     one_stage = terms.how != "outer" and not terms.unique[1 - small]
     surely_small = one_stage and is_small(most, other, p)
     if surely_small or asked == "broadcast" or (one_stage and is_small(rows, other, p)):
