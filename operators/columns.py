@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,12 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.hashing import hash_rows
 from mpcflow.compute.retyping import retype
 from mpcflow.compute.sizes import table_bytes
-from mpcflow.compute.tables import BATCH_ROWS, project, take, true_rows
+from mpcflow.compute.tables import BATCH_ROWS, project, take, take_in_order, true_rows
+from mpcflow.expr.binding import bind
 from mpcflow.expr.casts import cast
 from mpcflow.expr.evaluate import Evaluator
-from mpcflow.expr.nodes import Column
+from mpcflow.expr.nodes import Column, Term
+from mpcflow.expr.terms import columns_of, conjunction, conjuncts
 from mpcflow.logical import nodes
 from mpcflow.logical.lowering import Algorithm, Bound, Context
 from mpcflow.logical.verbs.relation import Relation, lowers
@@ -42,7 +45,22 @@ def _project(node: nodes.Projection, context: Context, flow: Relation) -> Relati
 
 @lowers(nodes.Filter)
 def _filter(node: nodes.Filter, context: Context, flow: Relation) -> Relation:
-    return flow.map_partitions(Filter(Evaluator(node.condition, flow.schema, node.name)))
+    terms = _quickest_first(node.condition, flow.schema)
+    return flow.map_partitions(Filter([Evaluator(each, flow.schema, node.name) for each in terms]))
+
+
+def _quickest_first(condition: Term, schema: pa.Schema) -> list[Term]:
+    """What tests only plain numbers and times, then decimals, then each other column in turn."""
+
+    def slow_columns(term: Term) -> tuple[bool, list[str]]:
+        kinds = {name: schema.field(name).type for name in columns_of(term)}
+        slow = sorted(name for name, kind in kinds.items() if not pa.types.is_primitive(kind))
+        return not all(pa.types.is_decimal(kinds[name]) for name in slow), slow
+
+    if bind(condition, schema, "filter").can_fail:  # the order may guard a part
+        return [condition]
+    terms = sorted(conjuncts(condition), key=slow_columns)
+    return [conjunction(alike) for _, alike in groupby(terms, slow_columns)]
 
 
 @lowers(nodes.Explode)
@@ -108,12 +126,15 @@ class Columns(Kernel):
 
 
 class Filter(Kernel):
-    """Keeps the rows for which a condition is true. Columns in `spent` serve only that."""
+    """Keeps the rows for which all `conditions` are true. Columns in `spent` serve only those.
+
+    A condition sees only the rows that have passed the earlier ones.
+    """
 
     name = "filter"
 
-    def __init__(self, condition: Evaluator, spent: Collection[str] = ()) -> None:
-        self._condition = condition
+    def __init__(self, conditions: Sequence[Evaluator], spent: Collection[str] = ()) -> None:
+        self._conditions = conditions
         self._spent = spent
 
     @property
@@ -126,13 +147,22 @@ class Filter(Kernel):
     def run(self, server: Server, *parts: Part) -> Iterable[pa.Table]:
         for table in parts[0]:
             if table.num_rows:
-                rows = true_rows(cast(self._condition(table), pa.bool_()))
+                rows = self._passing(table)
                 kept = table.drop_columns(list(self._spent)) if self._spent else table
-                yield kept if len(rows) == table.num_rows else take(kept, rows)
+                yield kept if len(rows) == table.num_rows else take_in_order(kept, rows)
+
+    def _passing(self, table: pa.Table) -> np.ndarray:
+        first, *others = self._conditions
+        rows = true_rows(cast(first(table), pa.bool_()))
+        for condition in others:
+            if len(rows):
+                left = take_in_order(table.select(list(condition.columns)), rows)
+                rows = rows[true_rows(cast(condition(left), pa.bool_()))]
+        return rows
 
     def narrow(self, wanted: Collection[str], *inputs: pa.Schema) -> tuple[Kernel, Needs]:
-        read = self._condition.columns
-        return Filter(self._condition, read - set(wanted)), [{*wanted, *read}]
+        read = {name for condition in self._conditions for name in condition.columns}
+        return Filter(self._conditions, read - set(wanted)), [{*wanted, *read}]
 
     def properties(self, *inputs: Properties) -> Properties:
         return Properties() if self._spent else inputs[0]

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mpcflow.compute.buffers import decoded, stored_bytes
+from mpcflow.compute import views
+from mpcflow.compute.buffers import decoded, nulls_of, stored_bytes
 
 _TEXT = (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 LENGTH_BYTES = 4
 
 
@@ -57,7 +57,13 @@ def column_bytes(column: pa.ChunkedArray) -> int:
     width = fixed_width(column.type)
     if width is not None:
         return width * len(column)
-    return sum(int(_bytes_before(chunk, np.array([len(chunk)]))[0]) for chunk in column.chunks)
+    return sum(map(_chunk_bytes, column.chunks))
+
+
+def _chunk_bytes(array: pa.Array) -> int:
+    if (offsets := text_offsets(array)) is not None:
+        return int(offsets[-1] - offsets[0]) + LENGTH_BYTES * len(array)
+    return int(_value_bytes(array).sum())
 
 
 def bytes_between(table: pa.Table, cuts: np.ndarray) -> np.ndarray:
@@ -92,8 +98,9 @@ def _value_bytes(array: pa.Array) -> np.ndarray:
         return np.full(len(array), width or 0, np.int64)
     if isinstance(kind, pa.BaseExtensionType):
         return _value_bytes(array.storage)
-    if kind in _VIEWS:
-        return _value_bytes(array.cast(_VIEWS[kind]))
+    if views.is_view(kind):
+        sizes = np.add(views.lengths(array), LENGTH_BYTES, dtype=np.int64)
+        return sizes if (nulls := nulls_of(array)) is None else np.where(nulls, LENGTH_BYTES, sizes)
     if (offsets := text_offsets(array)) is not None:
         return np.add(np.diff(offsets), LENGTH_BYTES, dtype=np.int64)
     if kind in _TEXT:

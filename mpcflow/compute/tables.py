@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import has_dictionary, without_views
-from mpcflow.compute import categories
+from mpcflow.compute import categories, views
 from mpcflow.compute.buffers import flat, read_only
 from mpcflow.compute.jit.decorator import compiled, use_compiled
 from mpcflow.compute.retyping import in_runs
@@ -20,6 +20,7 @@ from mpcflow.compute.retyping import in_runs
 BATCH_ROWS = 1 << 18
 # Strings and lists have 32-bit offsets, so one array holds less than 2 GiB.
 _ARRAY_BYTES = 1 << 30
+_LARGE_CHUNK = 16384
 # For each byte: the bits that are set, then the others, then how many are set.
 _BITS_OF = np.array(
     [[*sorted(range(8), key=lambda i: ~n >> i & 1), n.bit_count()] for n in range(256)], np.uint8
@@ -114,20 +115,34 @@ def _set_bits(bits: np.ndarray, bits_of: np.ndarray, rows: np.ndarray) -> np.nda
 def take(table: pa.Table, rows: np.ndarray, missing: np.ndarray | None = None) -> pa.Table:
     """The given rows, in new buffers. Where `missing` is true, a row of nulls."""
     indices = pa.array(rows, mask=missing)
-    columns = [_take_column(column, indices) for column in table.columns]
+    columns = [take_column(column, indices) for column in table.columns]
     if missing is None:
         return pa.Table.from_arrays(columns, schema=table.schema)
     return pa.Table.from_arrays(columns, names=table.column_names)
 
 
-def _take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+def take_in_order(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """`take` for ascending rows. Large chunks are taken from where they lie, and not joined."""
+    batches = table.to_batches()
+    if not 1 < len(batches) <= table.num_rows // _LARGE_CHUNK or not len(rows):
+        return take(table, rows)
+    starts = np.cumsum([0, *map(len, batches)])
+    spans = zip(batches, starts, pairwise(np.searchsorted(rows, starts)), strict=False)
+    taken = [take(pa.table(each), rows[a:b] - start) for each, start, (a, b) in spans if a < b]
+    return concat(taken, table.schema)
+
+
+def take_column(column: pa.ChunkedArray, indices: pa.Array) -> pa.ChunkedArray:
+    """The values at `indices`, and a null for a null."""
     kind = column.type
-    if pa.types.is_primitive(kind):
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return column.take(indices)
+    if views.is_view(kind) and len(column):
+        return pa.chunked_array([views.take(column, indices)])
     if (plain := without_views(kind)) != kind:  # Arrow cannot take from views
-        return _take_column(column.cast(plain), indices).cast(kind)
+        return take_column(column.cast(plain), indices).cast(kind)
     if pa.types.is_run_end_encoded(kind):
-        taken = _take_column(pa.chunked_array([flat(column)]), indices)
+        taken = take_column(pa.chunked_array([flat(column)]), indices)
         return pa.chunked_array([in_runs(chunk, kind) for chunk in taken.chunks], kind)
     if column.num_chunks > 1 and has_dictionary(kind):
         return _take_categories(column, indices)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
@@ -70,8 +72,24 @@ class TypedCall(Typed):
         return self.function, self.options, self.type
 
 
+# Planning asks for a term's types again and again. This has them, with the columns that it read.
+_latest: WeakKeyDictionary[Term, tuple[Sequence[TypedColumn], Typed]] = WeakKeyDictionary()
+
+
 def bind(term: Term, schema: pa.Schema, where: str) -> Typed:
     """`term` for rows of `schema`. A type error is raised here, prefixed with `where`."""
+    columns, typed = _latest.get(term, ((), None))
+    if typed is None or not all(map(partial(_is_in, schema), columns)):
+        columns, typed = _latest[term] = _bound(term, schema, where)
+    return typed
+
+
+def _is_in(schema: pa.Schema, column: TypedColumn) -> bool:
+    place = schema.get_field_index(column.name)
+    return place >= 0 and schema.field(place).type.equals(column.type, check_metadata=True)
+
+
+def _bound(term: Term, schema: pa.Schema, where: str) -> tuple[Sequence[TypedColumn], Typed]:
     bound: dict[Term, Typed] = {}
     for node in bottom_up(term, skip=bound.__contains__):
         require_row_wise(node, where)
@@ -87,7 +105,7 @@ def bind(term: Term, schema: pa.Schema, where: str) -> Typed:
                 bound[node] = _applied(node.function, args, node.options, str(node))
             except (Mismatch, pa.ArrowException, TypeError, ValueError) as error:
                 raise MpcflowError(f"{where}: in {node}: {safe(error).rstrip('.')}.") from None
-    return bound[term]
+    return [each for each in bound.values() if isinstance(each, TypedColumn)], bound[term]
 
 
 def _applied(name: str, args: Sequence[Typed], options: tuple[Any, ...], text: str) -> Typed:

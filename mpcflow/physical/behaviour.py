@@ -101,6 +101,21 @@ class Pairs(Behaviour):
 
 
 @dataclass(frozen=True)
+class Packs(NoMoreRows):
+    """Gives one row for every `rows` rows of the only input, and one for the rest."""
+
+    rows: int
+
+
+@dataclass(frozen=True)
+class Sieves(Pairs):
+    """A semi join by a Bloom filter, the third input, which lets a few other rows pass too.
+
+    The second input has the filter's keys, wherever they lie. Only the analyzer reads them.
+    """
+
+
+@dataclass(frozen=True)
 class Summarises(Behaviour):
     """Statistics of the first input, for a control stage.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,13 @@ class Sample:
     table: pa.Table
     positions: np.ndarray
     rows_read: int
+
+    def beside(self, other: Sample | None) -> Sample:
+        """With the columns of `other`, a sample of the same rows, first."""
+        if other is None:
+            return self
+        names = [*other.table.column_names, *self.table.column_names]
+        return replace(other, table=pa.table([*other.table.columns, *self.table.columns], names))
 
 
 def run_starts(rows: int, p: int, servers: range | None = None) -> np.ndarray:

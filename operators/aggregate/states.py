@@ -104,7 +104,9 @@ class ExactSum(State):
         return {"sum": pa.int64() if width == 8 else pa.binary(width), "carry": pa.int32()}
 
     def lift(self, rows: pa.Table) -> list[Column]:
-        terms = sums.one_array(self._values(rows).cast(self.kind))
+        terms = sums.one_array(self._values(rows))
+        if not pa.types.is_decimal(terms.type) or terms.type.bit_width != self.kind.bit_width:
+            terms = terms.cast(self.kind)  # more digits alone change no bit
         return [terms.view(self.fields["sum"]), sums.own_carry(sums.to_limbs(terms), self.kind)]
 
     def merge(self, groups: Grouping, *columns: pa.ChunkedArray) -> list[Column]:

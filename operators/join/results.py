@@ -11,7 +11,7 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.categories import is_ordered
 from mpcflow.compute.grouping.keys import null_keys
 from mpcflow.compute.key_types import cast_keys
-from mpcflow.compute.tables import BATCH_ROWS
+from mpcflow.compute.tables import BATCH_ROWS, take_in_order
 from mpcflow.logical.join_terms import LEFT, RIGHT, Terms
 from mpcflow.operators.join.index import Picked, pick
 
@@ -27,11 +27,17 @@ def result_rows(terms: Terms, sides: Sides) -> pa.Table:
         names = [name for name, source in sources.items() if source == side]
         if names:
             wanted = table.select([terms.origins[name][side] for name in names])
-            columns.update(zip(names, pick(wanted, picked).columns, strict=True))
+            in_order = picked is not None and side == next(iter(sides)) and _ascends(picked)
+            taken = take_in_order(wanted, picked) if in_order else pick(wanted, picked)
+            columns.update(zip(names, taken.columns, strict=True))
     table, picked = next(iter(sides.values()))
     rows = table.num_rows if picked is None else len(picked)
     arrays = [_as_field(columns.get(field.name), field, rows) for field in terms.result]
     return pa.Table.from_arrays(arrays, schema=terms.result)
+
+
+def _ascends(rows: np.ndarray) -> bool:
+    return rows.min(initial=0) >= 0 and bool(np.all(rows[:-1] <= rows[1:]))
 
 
 def lone_rows(terms: Terms, side: int, table: pa.Table, matched: np.ndarray) -> Iterator[pa.Table]:

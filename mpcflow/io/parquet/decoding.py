@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mpcflow.compute.tables import take_column
 from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, overlapping
 from mpcflow.io.files import File
@@ -20,6 +21,7 @@ from mpcflow.io.schemas import convert, widen
 
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 64 << 20
+_MANY_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,10 @@ class _OpenFile:
     def __init__(self, stretch: Stretch, columns: Columns, source: Any) -> None:
         self._stretch, self._columns, self._source = stretch, columns, source
         self._file = file = stretch.member.file
-        self._parquet = arrow_reader(file, source, stretch.footer and stretch.footer.metadata)
-        self._footer = stretch.footer or Footer(self._parquet.metadata, self._parquet.schema_arrow)
+        parquet = arrow_reader(file, source, stretch.footer and stretch.footer.metadata)
+        self._footer = stretch.footer or Footer(parquet.metadata, parquet.schema_arrow)
+        # By the columns that they leave encoded.
+        self._readers: dict[tuple[str, ...], pq.ParquetFile] = {(): parquet}
         if self._footer.metadata.num_rows != stretch.member.rows:
             raise file.changed()
         self._names = [name for name in columns.schema.names if name in self._footer.leaves]
@@ -105,11 +109,29 @@ class _OpenFile:
         held = self._footer.metadata.row_group(group).num_rows
         most = min(_BATCH_ROWS, int(_BATCH_BYTES * held / max(1, size)) + 1)
         batch = -(-rows // -(-rows // most))
-        tables = self._decoded(self._parquet, group, batch, self._names)
+        tables = self._by_dictionary(group, batch)
         if not (old := [name for name in self._names if name in self._footer.int96]):
             return tables
         in_micros = arrow_reader(self._file, self._source, self._footer.metadata, "us")
         return map(self._unwrapped, tables, self._decoded(in_micros, group, batch, old))
+
+    def _by_dictionary(self, group: int, batch: int) -> Iterator[pa.Table]:
+        """Text with few values is looked up afterwards, in half the time that Arrow would take."""
+        footer = self._footer
+        few = tuple(
+            n for n in self._names if batch >= _MANY_ROWS and footer.has_few_values(group, n)
+        )
+        if few not in self._readers:
+            leaves = [footer.leaves[name][0] for name in few]
+            self._readers[few] = arrow_reader(
+                self._file, self._source, footer.metadata, encoded=leaves
+            )
+        for table in self._decoded(self._readers[few], group, batch, self._names):
+            for field in map(footer.fields.__getitem__, few):
+                values = [_looked_up(chunk, field.type) for chunk in table[field.name].chunks]
+                column = pa.chunked_array(chain.from_iterable(values), field.type)
+                table = table.set_column(table.schema.get_field_index(field.name), field, column)
+            yield table
 
     def _decoded(
         self, parquet: pq.ParquetFile, group: int, batch: int, names: Sequence[str]
@@ -137,6 +159,10 @@ class _OpenFile:
         table = hive.with_constants(table, self._stretch.member.constants, schema.names)
         declared = [field for field in schema if field.name in self._columns.declared]
         return widen(convert(table, declared, self._file), schema, self._file)
+
+
+def _looked_up(encoded: pa.DictionaryArray, kind: pa.DataType) -> list[pa.Array]:
+    return take_column(pa.chunked_array([encoded.dictionary.cast(kind)]), encoded.indices).chunks
 
 
 def _first_buffer(chunk: pq.ColumnChunkMetaData) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from mpcflow.io.files import File, reading
 
 # Pages are fetched a buffer at a time as they are decoded, so a huge row group is never held.
 _LOCAL_BUFFER, REMOTE_BUFFER = 64 << 10, 4 << 20
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,14 @@ class Footer:
             if group.num_rows
         )
 
+    def has_few_values(self, group: int, name: str) -> bool:
+        """Whether a row group's text column is little more than places in a dictionary."""
+        chunk, *others = self.chunks(group, name)
+        small = chunk.total_uncompressed_size < 2 * chunk.num_values
+        return (
+            small and not others and chunk.has_dictionary_page and self.fields[name].type in _TEXT
+        )
+
     def plain_bytes(self, group: int, name: str) -> float:
         """About what a column of a row group takes once it is decoded."""
         return sum(map(_plain_bytes, self.chunks(group, name)))
@@ -102,12 +111,17 @@ def opened(file: File) -> Iterator[Any]:
 
 
 def arrow_reader(
-    file: File, source: Any, metadata: pq.FileMetaData | None = None, int96: str = "ns"
+    file: File,
+    source: Any,
+    metadata: pq.FileMetaData | None = None,
+    int96: str = "ns",
+    encoded: Sequence[int] = (),
 ) -> pq.ParquetFile:
-    """Arrow's reader of the open file."""
+    """Arrow's reader of the open file. It gives the `encoded` leaves as dictionaries."""
     return pq.ParquetFile(
         source,
         metadata=metadata,
+        read_dictionary=list(encoded),
         buffer_size=_LOCAL_BUFFER if file.local else REMOTE_BUFFER,
         pre_buffer=False,
         page_checksum_verification=True,

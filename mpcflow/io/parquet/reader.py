@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -24,6 +25,7 @@ from mpcflow.physical.reader import Conditions, Reader, Sample, Scan
 _LEAST_VISITS, _MOST_VISITS, _ROWS_A_VISIT = 4, 16, 2048
 _SAMPLE_THREADS = 4
 _READ_PER_SAMPLED = 4
+_KEPT_BYTES = 32 << 20
 
 
 class ParquetFiles(Reader):
@@ -48,6 +50,8 @@ class ParquetFiles(Reader):
         self._members = list(map(Member, files, constants, self._starts.tolist(), rows))
         self.rows = int(self._starts[-1])
         self._passing: tuple[Conditions, Mapping[int, Collection[int]]] | None = None
+        self._samples: dict[tuple[int, int], Sample] = {}
+        self._widths: dict[str, float] = {}
 
     @property
     def identity(self) -> object:
@@ -66,6 +70,11 @@ class ParquetFiles(Reader):
         width = fixed_width(self.schema.field(column).type)
         if width is not None:
             return width
+        if column not in self._widths:
+            self._widths[column] = self._mean_bytes(column)
+        return self._widths[column]
+
+    def _mean_bytes(self, column: str) -> float:
         stored, rows = 0.0, 0
         for member in (self._members[i] for i in spread(len(self._members), 256, 0)):
             stored += self._stored_bytes(member, column)
@@ -85,6 +94,17 @@ class ParquetFiles(Reader):
         return next(_scan(stretches, [0, rows], self._columns(self.schema.names)))
 
     def sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
+        """The columns that an earlier plan has sampled are not read again."""
+        held = self._samples.get((rows, seed))
+        if missing := [n for n in columns if held is None or n not in held.table.column_names]:
+            held = self._sample(missing, rows, seed).beside(held)
+            kept = {**self._samples, (rows, seed): held}
+            fits = sum(each.table.get_total_buffer_size() for each in kept.values()) <= _KEPT_BYTES
+            self._samples = kept if fits else {}
+        held = held or self._sample(columns, rows, seed)
+        return replace(held, table=held.table.select(columns))
+
+    def _sample(self, columns: Sequence[str], rows: int, seed: int) -> Sample:
         starts, wanted, rng = self._blocks, self._columns(columns), np.random.default_rng(seed)
         visits = min(max(rows // _ROWS_A_VISIT, _LEAST_VISITS), _MOST_VISITS)
         # Small row groups are cheap to visit, and it takes more of them to give the rows.
@@ -99,8 +119,12 @@ class ParquetFiles(Reader):
             chosen.append(spread(stop - start, share, rng))
         threads = _SAMPLE_THREADS
         if all(stretch.member.file.local for stretch in stretches):
-            # Numbers decode so fast that threads would only wait for Python.
-            threads = 1 if all(map(fixed_width, wanted.schema.types)) else min(threads, CPU_COUNT)
+            # Numbers in small row groups decode so fast that threads would only wait for Python.
+            quick = (
+                all(map(fixed_width, wanted.schema.types))
+                and np.diff(starts).max(initial=0) < 1 << 15
+            )
+            threads = 1 if quick else min(threads, CPU_COUNT)
         with ThreadPoolExecutor(threads) as pool:
             tables = list(pool.map(partial(_pick, wanted), stretches, chosen))
         places = np.concatenate([[], *map(np.add, (each.start for each in stretches), chosen)])

@@ -10,7 +10,7 @@ from mpcflow.logical.nodes.operator import Operator, node
 
 @node
 class Prefilter(Operator):
-    """The first input's rows, but for those whose keys the second input does not have."""
+    """The first input's rows, but for nearly all whose keys the second input does not have."""
 
     name = "prefilter"
     keys: Keys

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial, singledispatchmethod
 
+from mpcflow.compute.bloom import KEYS_A_BLOCK
 from mpcflow.expr.nodes import Column, Term
 from mpcflow.expr.terms import columns_of, conjunction, substituted
 from mpcflow.logical import nodes
@@ -141,7 +142,15 @@ class Estimator:
     def _(self, node: nodes.Prefilter, rows: Estimate, keys: Estimate) -> _Found:
         count = keys.groups(node.keys[1])
         share = count / key_space([_keys(rows, node.keys[0]), _keys(keys, node.keys[1])])
-        return rows.cut_to(rows.rows * min(share, 1)), count * (self.p + 1)
+        kept = rows.cut_to(rows.rows * min(share, 1))
+        # The keys that are left all have partners, so the join must not count them out again.
+        left = {
+            own: Values(partial(min, kept.groups([own]), keys.groups([other])), kept.rows)
+            for own, other in zip(*node.keys, strict=True)
+        }
+        in_place = frozenset(node.keys[1]) in keys.hashed
+        sent = count * (not in_place) + self.p * max(count / KEYS_A_BLOCK, min(count, self.p))
+        return replace(kept, columns={**kept.columns, **left}), sent
 
     @_of.register
     def _(self, node: nodes.Join, left: Estimate, right: Estimate) -> _Found:

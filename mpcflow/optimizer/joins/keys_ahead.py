@@ -11,10 +11,12 @@ from mpcflow.optimizer.estimates.estimator import Estimator
 from mpcflow.optimizer.joins.conditions import DROPS_UNMATCHED, PADDED
 from mpcflow.optimizer.joins.graph import copied
 from mpcflow.optimizer.joins.sides import SIDES, equal_keys, is_free, own_columns
-from mpcflow.physical.nodes import Node, derived_step, upstream
+from mpcflow.physical.nodes import Node, Source, derived_step, upstream
 
 # A further round must save this many rows, and this many times what it sends.
-_LEAST_SAVED, _GAIN = 50_000, 2
+_LEAST_SAVED, _GAIN = 50_000, 1.5
+# And this share of the largest source, beside which it takes time.
+_LEAST_SHARE = 0.03
 _DEEPEST = 12
 
 _Keys = Mapping[str, str]  # a node's columns, and the keys that they will have to match
@@ -45,7 +47,10 @@ def _may_gain(join: nodes.Join) -> bool:
 
 def _cheapest(join: nodes.Join, estimator: Estimator, shared: set[Node]) -> Node:
     best: Node = join
-    limit = estimator.sent(join) - _LEAST_SAVED
+    read = max(
+        (n.reader.estimated_rows for n in upstream([join]) if isinstance(n, Source)), default=0
+    )
+    limit = estimator.sent(join) - max(_LEAST_SAVED, _LEAST_SHARE * read)
     if estimator(join) is None or limit < 0:
         return join
     for side in DROPS_UNMATCHED[join.request.how]:

@@ -102,9 +102,10 @@ class Samples:
         self._scanner.rows_read += sample.rows_read
         return sample.table
 
-    def columns(self, reader: Reader, names: Sequence[str]) -> pa.Table:
+    def columns(self, reader: Reader, names: Sequence[str]) -> Sample:
         """These columns of the reader's sample."""
-        return self._sample(reader, names, self._rows).table.select(names)
+        sample = self._sample(reader, names, self._rows)
+        return replace(sample, table=sample.table.select(names))
 
     def _sample(self, reader: Reader, names: Sequence[str], rows: int) -> Sample:
         read = self._cache.setdefault(rows, {})
@@ -116,9 +117,5 @@ class Samples:
             sample = reader.sample(missing, rows, self._scanner.seed + number)
             if held is None:
                 self._scanner.rows_read += sample.rows_read
-            else:
-                columns = [*held.table.columns, *sample.table.columns]
-                held_names = [*held.table.column_names, *sample.table.column_names]
-                sample = replace(held, table=pa.table(columns, names=held_names))
-            read[reader] = sample
+            read[reader] = sample.beside(held)
         return read[reader]
