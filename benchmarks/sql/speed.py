@@ -24,8 +24,9 @@ Engine = Iterator[Callable[[str], Rows]]
 def _mpcflow(tables: dict[str, str], options: argparse.Namespace) -> Engine:
     import mpcflow as mf
 
+    flows = {name: mf.read_parquet(path) for name, path in tables.items()}
+
     def answer(text: str) -> Rows:
-        flows = {name: mf.read_parquet(path) for name, path in tables.items() if name in text}
         return [list(row.values()) for row in mf.sql(text, flows).collect().to_pylist()]
 
     with start_cluster(memory_limit=options.worker_memory):

@@ -42,7 +42,7 @@ Candidate = tuple[str, Callable[[], Node]]
 class Statistics(Protocol):
     """What lowering needs to know of the data."""
 
-    def size(self, node: Node) -> Size: ...
+    def size(self, node: Node, expected: float | None = None) -> Size: ...
 
     def choose(
         self, candidates: Sequence[Candidate], inputs: Sequence[Node], first_even: bool
@@ -51,6 +51,14 @@ class Statistics(Protocol):
     def least_load(
         self, alternatives: Mapping[str, Node], inputs: Sequence[Node]
     ) -> tuple[str, str] | None: ...
+
+
+class Estimates(Protocol):
+    """What the optimizer knows of logical nodes, so that no sample need be put through them."""
+
+    def rows(self, node: Node) -> float | None: ...
+
+    def even_keys(self, node: Node, keys: Sequence[str]) -> float | None: ...
 
 
 class Lowering:
@@ -67,7 +75,9 @@ class Lowering:
         statistics: Statistics,
         picks: Picks,
         sizes: Mapping[bytes, Size] | None = None,
+        estimates: Estimates | None = None,
     ) -> None:
+        self._estimates = estimates
         self._p, self._seed, self._statistics = p, seed, statistics
         self._picks, self._sizes = picks, dict(sizes or {})
         self._lowered: dict[Node, Node] = {}
@@ -148,12 +158,13 @@ class Lowering:
 
     def _operator(self, node: Operator, logical: Sequence[Node], outer: Record) -> Node:
         """The best algorithm for `node`, whose inputs are the `logical` ones, lowered."""
-        sized = partial(self._size, dict(zip(node.inputs, logical, strict=True)))
-        offers = lower(node, Context(self._p, sized, self.properties, self._input_rows))
+        written = dict(zip(node.inputs, logical, strict=True))
+        sized, even = partial(self._size, written), partial(self._even_keys, written)
+        offers = lower(node, Context(self._p, sized, self.properties, self._input_rows, even))
         pick = self._picks.get(node.step)
         if pick is not None and pick[0] not in offers.strategies:
             pick = None  # it was on offer for another p, or for other sizes
-        if pick is None and (offers.forced or len(offers.algorithms) == 1):
+        if pick is None and (offers.forced or offers.settled or len(offers.algorithms) == 1):
             pick = offers.default, offers.reason
 
         @cache
@@ -185,9 +196,16 @@ class Lowering:
         key = fingerprint(logical[node])
         if key not in self._sizes:
             (first,) = self._in_first_turn(node)
-            size = self._statistics.size(first)
+            size = self._statistics.size(
+                first, self._estimates and self._estimates.rows(logical[node])
+            )
             self._sizes[key] = size if first is node else replace(size, most=None)
         return self._sizes[key]
+
+    def _even_keys(
+        self, logical: Mapping[Node, Node], node: Node, keys: Sequence[str]
+    ) -> float | None:
+        return self._estimates and self._estimates.even_keys(logical[node], keys)
 
     def _in_first_turn(self, *nodes: Node) -> list[Node]:
         """Lowered `nodes`, with the first states of the loops around them in place of theirs."""

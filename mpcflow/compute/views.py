@@ -19,13 +19,16 @@ def is_view(kind: pa.DataType) -> bool:
 
 def lengths(array: pa.Array) -> np.ndarray:
     """The bytes of each value. Nulls hold anything."""
-    return words(array).view(np.int32)[:, 0]
+    return _field(array, 0, "<i4")
 
 
-def words(array: pa.Array) -> np.ndarray:
-    """Each view as two uint64. The array is not empty."""
-    stored = np.frombuffer(array.buffers()[1], np.uint64, 2 * len(array), 16 * array.offset)
-    return stored.reshape(-1, 2)
+def heads(array: pa.Array) -> np.ndarray:
+    """The first eight bytes of values that have at most 12, as uint64. Zeros fill them up."""
+    return _field(array, 4, "<u8")
+
+
+def _field(array: pa.Array, at: int, dtype: str) -> np.ndarray:
+    return np.ndarray(len(array), dtype, array.buffers()[1], 16 * array.offset + at, (16,))
 
 
 def take(column: pa.ChunkedArray, indices: pa.Array) -> pa.Array:

@@ -55,10 +55,15 @@ class Context:
     _size: Callable[[Node], Size] = lambda node: Size()
     _properties: Callable[[Node], Properties] = lambda node: Properties()
     input_rows: int = 0  # of the whole flow's sources: the model's IN
+    _even_keys: Callable[[Node, Sequence[str]], float | None] = lambda node, keys: None
 
     def size(self, flow: Handle) -> Size:
         """The size of an input, from its statistics."""
         return self._size(node_of(flow))
+
+    def even_keys(self, flow: Handle, keys: Sequence[str]) -> float | None:
+        """About how many values an input's `keys` have, if none is thought to be heavy."""
+        return self._even_keys(node_of(flow), keys)
 
     def properties(self, flow: Handle) -> Properties:
         """Where an input's rows lie, and in which order."""
@@ -98,6 +103,7 @@ class Alternatives:
     `default` is the strategy to take when loads cannot be predicted, for the given `reason`.
     If the user asked for it, it is `forced`, and the others only serve as advice. With
     `first_even`, the first that is predicted to spread evenly wins, and the rest are not tried.
+    If the default is `settled` by estimates, none is tried.
     """
 
     algorithms: Sequence[Algorithm]
@@ -105,6 +111,7 @@ class Alternatives:
     reason: str = ""
     forced: bool = False
     first_even: bool = False
+    settled: bool = False
 
     @property
     def strategies(self) -> list[str]:

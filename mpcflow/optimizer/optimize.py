@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from mpcflow.optimizer import conditions, first_rows, functions, top_k, unions, windows
 from mpcflow.optimizer.estimates.estimator import Estimator
+from mpcflow.optimizer.estimates.trust import Trusted
 from mpcflow.optimizer.joins import conditions as join_conditions
 from mpcflow.optimizer.joins.aggregates import aggregate_before_joins
 from mpcflow.optimizer.joins.keys_ahead import send_keys_ahead
@@ -65,6 +66,11 @@ class Optimized:
         return name_joins(self._latest)
 
     @cached_property
+    def estimates(self) -> Trusted:
+        """Of the nodes that are lowered."""
+        return Trusted(self.planned, self._estimator)
+
+    @cached_property
     def savings(self) -> dict[str, int]:
         """The rows by which each change is estimated to lower C, if it does."""
         sent = self._estimator.sent
@@ -72,13 +78,15 @@ class Optimized:
         return {name: rows for name, rows in saved.items() if rows > 0}
 
 
-def optimize(root: Node, estimator: Estimator) -> Optimized:
+def optimize(root: Node, estimator: Estimator, *, stateless: bool = False) -> Optimized:
     """Rewrite a bound plan."""
     plan = Optimized(root, estimator)
     plan.change("computing a repeated part once", share_subplans)
     plan.change("filtering and limiting earlier", apply_rules)
     for name, rewrite in PASSES.items():
-        plan.change(name, partial(rewrite, estimator=estimator))
+        # Servers without state would have to send all their rows while they wait for the keys.
+        if not (stateless and rewrite is send_keys_ahead):
+            plan.change(name, partial(rewrite, estimator=estimator))
     return plan
 
 

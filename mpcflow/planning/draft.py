@@ -10,6 +10,7 @@ from mpcflow.compiler.record import Decision, Picks
 from mpcflow.compiler.segments import result_step
 from mpcflow.logical.fingerprints import fingerprint
 from mpcflow.logical.lowering import Size
+from mpcflow.logical.nodes import Join
 from mpcflow.logical.schemas import schema_of, source_bytes
 from mpcflow.optimizer.optimize import Optimized
 from mpcflow.physical.nodes import Final, Shuffle, upstream
@@ -17,6 +18,9 @@ from mpcflow.predict.forecast import Forecast, Load, Peak
 from mpcflow.predict.properties.widths import row_width
 from mpcflow.predict.sizes import is_misjudged
 from mpcflow.predict.totals import summed
+
+# An estimate is wrong if it is off by this factor, and matters from so many rows on.
+_FAR_OFF, _MANY_ROWS = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,23 @@ class Draft:
                 most = round(peak.rows) if peak.firm else assumed.most
                 sizes[fingerprint(node)] = Size(peak.rows, size, most)
         return sizes
+
+    def belies_estimates(self) -> bool:
+        """Whether a join went by estimates, but a side is predicted to have quite another size."""
+        record, known, estimates = (
+            self.stateful.record,
+            self.forecast.step_rows,
+            self.logical.estimates,
+        )
+        for node in upstream([self.logical.planned]):
+            if not isinstance(node, Join) or not all(map(estimates.rows, node.inputs)):
+                continue
+            for side in node.inputs:
+                assumed = estimates.rows(side) or 0
+                low, high = sorted([assumed, known.get(record.outputs[side.step], assumed)])
+                if high > max(_FAR_OFF * low, _MANY_ROWS):
+                    return True
+        return False
 
     @property
     def rows(self) -> float:

@@ -54,6 +54,7 @@ class Planner:
         self._analyzers: dict[tuple[int, str], Analyzer] = {}
         self._samples: SampleCache = {}
         self._too_large: set[tuple[int, str]] = set()
+        self._misestimated: set[int] = set()
         self._rows_read = 0
 
     def draft(self, p: int, mode: str, picks: Picks | None = None) -> Draft:
@@ -75,6 +76,10 @@ class Planner:
         """Samples choose the strategies. If predicting tells more, they choose once again."""
         stateful = self.lower(p, mode, picks)
         draft = self._predicted(p, mode, stateful)
+        if mode != "choose" and self._trusts(p, mode) and draft.belies_estimates():
+            self._misestimated.add(p)
+            self.analyzer(p, mode).forget_stages()
+            return self._draft(p, mode, picks)
         sizes = draft.sizes_shown()
         if not (self.analyzer(p, mode).is_contradicted() or sizes):
             return draft
@@ -103,7 +108,8 @@ class Planner:
         if p not in self._logical:
             written = bind(self.root, p, self._learned, partial(self._rows, p, mode))
             estimator = Estimator(p, self.analyzer(p, mode).sample)
-            rewrite = optimize if self.options.optimize else Optimized
+            improve = partial(optimize, stateless=self.options.stateless)
+            rewrite = improve if self.options.optimize else Optimized
             self._logical[p] = rewrite(written, estimator)
         return self._logical[p]
 
@@ -116,8 +122,14 @@ class Planner:
         self, p: int, mode: str, picks: Picks, sizes: Mapping[bytes, Size] | None = None
     ) -> Program:
         """The stateful program. Nodes whose `sizes` are given are not measured again."""
-        lowering = Lowering(p, self.options.seed, self.analyzer(p, mode), picks, sizes)
-        return compile_flow(self.logical(p, mode).planned, lowering)
+        logical, analyzer = self.logical(p, mode), self.analyzer(p, mode)
+        estimates = logical.estimates if self._trusts(p, mode) else None
+        lowering = Lowering(p, self.options.seed, analyzer, picks, sizes, estimates)
+        return compile_flow(logical.planned, lowering)
+
+    def _trusts(self, p: int, mode: str) -> bool:
+        """Whether the optimizer's estimates may choose strategies."""
+        return self.mode_for(p, mode) != "metadata" and p not in self._misestimated
 
     def in_model(self, stateful: Program) -> Program:
         """The program to run."""

@@ -70,11 +70,13 @@ class Analyzer:
         """The source rows read so far, counted again in each pass."""
         return self.scanner.rows_read
 
-    def size(self, node: Node) -> Size:
-        """How large `node` is, from metadata or a bounded sample."""
+    def size(self, node: Node, expected: float | None = None) -> Size:
+        """How large `node` is: from metadata, else as `expected`, else from a bounded sample."""
         facts = self._facts(node)
         rows = facts.total
-        if self._sampler is not None and not facts.full and self._may_sketch(node):
+        if expected is not None and not facts.full:
+            rows = expected if facts.most is None else min(expected, facts.most)
+        elif self._sampler is not None and not facts.full and self._may_sketch(node):
             lineage = self._statistics.lineage(node)
             if lineage not in self._sampled:
                 self._sampler.sketch({node: ()})

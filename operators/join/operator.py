@@ -18,6 +18,8 @@ from mpcflow.operators.join.equal_keys import EqualKeys
 from mpcflow.operators.join.grids import best_grid
 from mpcflow.physical.nodes import Node, Shuffle, rewrite
 
+# With so many equally frequent keys for each server, hashing is even.
+_KEYS_A_SERVER = 32
 _NEEDS = {
     "ranges": "a condition with <, <=, > or >= between the sides, and no validate",
     "grid": "a join with no equal keys",
@@ -28,6 +30,9 @@ _NEEDS = {
 def _join(node: nodes.Join, context: Context, left: Relation, right: Relation) -> Alternatives:
     sizes = context.size(left), context.size(right)
     offers = _offers(_join_of(node, left, right), node.strategy, sizes, context)
+    if not offers.forced:
+        values = list(map(context.even_keys, (left, right), node.request.on))
+        offers = _settled(offers, values, sizes, context.p)
     if node.label is None:
         return offers
     named = [_named(each, node.label, node.inputs) for each in offers.algorithms]
@@ -69,6 +74,23 @@ def _offers(join: EqualKeys, asked: str, sizes: Sequence[Size], context: Context
     if surely_small:
         default, reason = "broadcast", f"the {SIDES[small]} side has at most {most:,} rows"
     return Alternatives(offers, default, reason, first_even=True)
+
+
+def _settled(
+    offers: Alternatives, values: Sequence[float | None], sizes: Sequence[Size], p: int
+) -> Alternatives:
+    """If no key is heavy, the simplest algorithm needs no trial. `values` are each side's keys."""
+    first, counts = offers.strategies[0], list(filter(None, values))
+    if len(counts) < 2 or first not in ("broadcast", "hash"):
+        return offers
+    rows = [size.rows or 0 for size in sizes]
+    enough = (
+        n >= _KEYS_A_SERVER * p or m <= 4 * FEW_ROWS for n, m in zip(counts, rows, strict=True)
+    )
+    if first == "hash" and not all(enough):
+        return offers
+    reason = f"no key looks heavy among about {rows[LEFT]:,.0f} and {rows[RIGHT]:,.0f} rows"
+    return replace(offers, default=first, reason=reason, settled=True)
 
 
 def _for_large_sides(join: EqualKeys, asked: str, sizes: Sequence[Size], p: int) -> list[Algorithm]:

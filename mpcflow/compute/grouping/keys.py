@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
+from mpcflow.compute.grouping.packing import packed
 from mpcflow.compute.grouping.word_table import WordTable
 from mpcflow.compute.hashing import hash_rows, value_words
 from mpcflow.compute.jit.decorator import compiled, use_compiled
@@ -23,7 +24,9 @@ _LARGE_CHUNK = 8192
 
 def factorize(keys: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """`(codes, first)`, as in `KeyIndex`."""
-    index = KeyIndex(keys)
+    is_one_word = keys.num_columns == 1 and _is_word(keys.schema.types[0])
+    words = None if is_one_word or keys.num_rows < _LARGE_CHUNK else packed(keys)
+    index = KeyIndex(keys) if words is None else WordTable(words)
     return index.codes, index.first
 
 

@@ -6,7 +6,6 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial, singledispatchmethod
 
-from mpcflow.compute.bloom import KEYS_A_BLOCK
 from mpcflow.expr.nodes import Column, Term
 from mpcflow.expr.terms import columns_of, conjunction, substituted
 from mpcflow.logical import nodes
@@ -18,30 +17,38 @@ from mpcflow.optimizer.estimates.sizes import (
     guessed_share,
     join_rows,
     key_space,
+    sent_ahead,
     sent_by_join,
 )
 from mpcflow.optimizer.estimates.sources import Sampler, Sources
+from mpcflow.optimizer.joins.conditions import PADDED
 from mpcflow.optimizer.joins.sides import SIDES, own_columns
 from mpcflow.physical.behaviour import never_grows
 from mpcflow.physical.nodes import Map, Node, Shuffle, Source, upstream
+from mpcflow.physical.reader import Reader
 
 _Found = tuple[Estimate, float]  # and the rows that the node sends
+_PICKED = 0.1  # the share of groups that a condition is taken to keep
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """A source's rows after row-wise steps: `terms` and `conditions` are in its columns."""
+    """A source's rows after row-wise steps: `terms` and `conditions` are in its columns.
+
+    The `share` of them passes the conditions.
+    """
 
     source: Source
     terms: dict[Term, Term]
     conditions: tuple[Term, ...] = ()
+    share: float = 1
 
 
 class Estimator:
     """Estimates for `p` servers. Behind a user's function or a loop there are none."""
 
     def __init__(self, p: int, sampler: Sampler | None) -> None:
-        self.p, self._sources = p, Sources(sampler)
+        self.p, self.sources = p, Sources(sampler)
         self._found: dict[Node, _Found | None] = {}
         self._streams: dict[Node, _Stream] = {}
 
@@ -82,9 +89,23 @@ class Estimator:
     @_of.register
     def _(self, node: Source) -> _Found:
         reader, rows = node.reader, max(node.reader.estimated_rows, 1)
-        count = partial(partial, self._sources.distinct, reader)
         self._streams[node] = _Stream(node, {})
-        return Estimate(rows, {n: Values(count(n), rows) for n in schema_of(node).names}), 0
+        return Estimate(rows, {n: self._read(reader, Column(n)) for n in schema_of(node).names}), 0
+
+    def _read(self, reader: Reader, term: Term) -> Values:
+        count = partial(self.sources.distinct, reader, term)
+        return Values(count, max(reader.estimated_rows, 1), origin=(reader, term))
+
+    def _computed(self, term: Term, rows: Estimate) -> Values:
+        read = {name: rows.columns[name] for name in columns_of(term)}
+        if len(read) != 1:
+            return Values(lambda: distinct(list(read.values()), rows.rows), rows.rows)
+        ((name, values),) = read.items()
+        if values.origin is None:
+            return values
+        reader, inner = values.origin
+        made = self._read(reader, substituted(term, {Column(name): inner}))
+        return replace(made, most=values.most)
 
     @_of.register
     def _(self, node: nodes.Projection, rows: Estimate) -> _Found:
@@ -98,23 +119,28 @@ class Estimator:
             }
             self._streams[node] = replace(stream, terms=terms)
         copies = rows.renamed({n: t.name for n, t in outputs.items() if isinstance(t, Column)})
-        made = {n: _computed(t, rows) for n, t in outputs.items() if n not in copies.columns}
+        made = {n: self._computed(t, rows) for n, t in outputs.items() if n not in copies.columns}
         return replace(copies, columns={**copies.columns, **made}), 0
 
     @_of.register
     def _(self, node: nodes.Filter, rows: Estimate) -> _Found:
         if stream := self._streams.get(node.inputs[0]):
             conditions = (*stream.conditions, substituted(node.condition, stream.terms))
-            self._streams[node] = replace(stream, conditions=conditions)
-            reader = stream.source.reader
-            if (share := self._sources.passing(reader, conjunction(conditions))) is not None:
-                return rows.cut_to(min(share * reader.estimated_rows, rows.rows)), 0
-        return rows.cut_to(rows.rows * guessed_share(node.condition, lambda n: rows.groups([n]))), 0
+            share = self.sources.passing(stream.source.reader, conjunction(conditions))
+            if share is not None:
+                self._streams[node] = replace(stream, conditions=conditions, share=share)
+                return rows.cut_to(rows.rows * min(share / stream.share, 1)), 0
+        share = guessed_share(node.condition, lambda name: rows.groups([name]))
+        if _picks_groups(node):
+            share = min(share, _PICKED)
+        return rows.cut_to(rows.rows * share), 0
 
     @_of.register
     def _(self, node: nodes.Union, *inputs: Estimate) -> _Found:
         rows, largest = sum(each.rows for each in inputs), max(inputs, key=lambda each: each.rows)
-        return Estimate(rows, {n: replace(v, most=math.inf) for n, v in largest.columns.items()}), 0
+        return Estimate(
+            rows, {n: replace(v, most=math.inf, origin=None) for n, v in largest.columns.items()}
+        ), 0
 
     @_of.register
     def _(self, node: nodes.Limit | nodes.TopK, rows: Estimate) -> _Found:
@@ -132,7 +158,7 @@ class Estimator:
         if len(keys) == 1:  # the key is now unique
             (key,) = keys
             count = rows.columns[key].in_table
-            columns = {key: Values(lambda: count, count)}
+            columns = {key: Values(lambda: count, count, origin=rows.columns[key].origin)}
         in_place = [key for key in rows.hashed if key <= keys]
         result = _like(node, Estimate(groups, columns, frozenset(in_place or [keys])))
         combined = groups * self.p * -math.expm1(-rows.rows / groups / self.p)
@@ -145,11 +171,16 @@ class Estimator:
         kept = rows.cut_to(rows.rows * min(share, 1))
         # The keys that are left all have partners, so the join must not count them out again.
         left = {
-            own: Values(partial(min, kept.groups([own]), keys.groups([other])), kept.rows)
+            own: replace(
+                kept.columns[own],
+                count=partial(min, kept.groups([own]), keys.groups([other])),
+                table_rows=kept.rows,
+            )
             for own, other in zip(*node.keys, strict=True)
         }
-        in_place = frozenset(node.keys[1]) in keys.hashed
-        sent = count * (not in_place) + self.p * max(count / KEYS_A_BLOCK, min(count, self.p))
+        if stream := self._streams.get(node.inputs[0]):
+            self._streams[node] = stream
+        sent = sent_ahead(count, frozenset(node.keys[1]) in keys.hashed, self.p)
         return replace(kept, columns={**kept.columns, **left}), sent
 
     @_of.register
@@ -176,7 +207,10 @@ class Estimator:
                 lying = [frozenset(on[side])] if stays is None else []
                 estimate = replace(estimate, hashed=frozenset(lying))
             kept = estimate.cut_to(min(estimate.rows, rows)).renamed(own_columns(node, side))
-            columns |= kept.columns
+            if side in PADDED.get(how, ()):  # with nulls that no sample shows
+                columns |= {n: replace(v, origin=None) for n, v in kept.columns.items()}
+            else:
+                columns |= kept.columns
             hashed |= kept.hashed
         return _like(node, Estimate(rows, columns, frozenset(hashed))), sent
 
@@ -192,6 +226,9 @@ def _like(node: Node, known: Estimate) -> Estimate:
     return replace(known, columns=columns)
 
 
-def _computed(term: Term, rows: Estimate) -> Values:
-    read = [rows.columns[name] for name in columns_of(term)]
-    return read[0] if len(read) == 1 else Values(lambda: distinct(read, rows.rows), rows.rows)
+def _picks_groups(node: nodes.Filter) -> bool:
+    """Whether it holds one result of an aggregate against constants, as HAVING does."""
+    below = node.inputs[0]
+    while isinstance(below, nodes.Projection):
+        below = below.inputs[0]
+    return isinstance(below, nodes.GroupedAggregate) and len(columns_of(node.condition)) == 1

@@ -7,12 +7,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from mpcflow.compute.bloom import KEYS_A_BLOCK
 from mpcflow.expr.nodes import Call, Column, Term
 from mpcflow.expr.terms import columns_of
 from mpcflow.expr.trees import bottom_up
+from mpcflow.physical.reader import Reader
 
 _GUESSES = {"!=": 0.95, "==": 0.1, "is_null": 0.05}
 _OTHER_GUESS = 1 / 3
+# Sending keys ahead takes further rounds, so it must save this many times what it sends, and
+# then this many rows.
+AHEAD_GAIN, AHEAD_SAVES = 2, 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +25,13 @@ class Values:
     """A column's values. They come from a table of `table_rows`, and are at most `most`.
 
     `count` gives how many that table has. It reads a sample, so it waits until it is needed.
+    `origin` is a reader, and a term of its columns that gives the values, if there is one.
     """
 
     count: Callable[[], float]
     table_rows: float
     most: float = math.inf
+    origin: tuple[Reader, Term] | None = None
 
     @classmethod
     def of(cls, rows: float) -> Values:
@@ -128,3 +135,8 @@ def sent_by_join(
     options: list[tuple[float, int | None]] = [(sent, None)]
     options += [(p * rows[side], 1 - side) for side in copies]
     return min(options, key=lambda option: option[0])
+
+
+def sent_ahead(keys: float, in_place: bool, p: int) -> float:
+    """The rows that it takes to give every server a Bloom filter of so many keys."""
+    return keys * (not in_place) + p * max(keys / KEYS_A_BLOCK, min(keys, p))

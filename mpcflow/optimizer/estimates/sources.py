@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -28,42 +29,59 @@ class Sources:
     def __init__(self, sampler: Sampler | None) -> None:
         self._sampler = sampler
         self.passing, self.distinct = cache(self._passing), cache(self._distinct)
+        self._coded = cache(self._codes)
 
-    def _passing(self, reader: Reader, condition: Term) -> float | None:
-        names = sorted(columns_of(condition))
+    def _values(self, reader: Reader, term: Term) -> Sample | None:
+        """The sample, with the values of `term` as its one column."""
+        names = sorted(columns_of(term))
         if self._sampler is None or not names:
             return None
-        sample = self._sampler(reader, names).table
+        sample = self._sampler(reader, names)
         try:
-            passed = Evaluator(condition, sample.schema, "filter")(sample)
+            values = Evaluator(term, sample.table.schema, "estimate")(sample.table)
         except MpcflowError:  # if the run meets such a row, it will say so
             return None
-        return max(pc.sum(passed.cast(pa.bool_())).as_py() or 0, 0.5) / max(sample.num_rows, 1)
+        return replace(sample, table=pa.table({"": values}))
 
-    def _distinct(self, reader: Reader, name: str) -> float:
+    def _codes(self, reader: Reader, term: Term) -> tuple[Sample, np.ndarray] | None:
+        sample = self._values(reader, term)
+        if not sample or not sample.table.num_rows or pa.types.is_nested(sample.table[0].type):
+            return None
+        return sample, factorize(sample.table)[0]
+
+    def _passing(self, reader: Reader, condition: Term) -> float | None:
+        if (sample := self._values(reader, condition)) is None:
+            return None
+        passed = pc.sum(sample.table[0].cast(pa.bool_())).as_py() or 0
+        return max(passed, 0.5) / max(sample.table.num_rows, 1)
+
+    def are_even(self, reader: Reader, term: Term) -> bool:
+        """Whether the sample has no value much more often than luck explains."""
+        if (coded := self._coded(reader, term)) is None:
+            return False
+        hits = np.bincount(coded[1])
+        return bool(hits.max() <= 1.5 * hits.mean() + 5 * math.sqrt(hits.mean()) + 1)
+
+    def _distinct(self, reader: Reader, term: Term) -> float:
         rows = max(reader.estimated_rows, 1)
-        if self._sampler is None or pa.types.is_nested(reader.schema.field(name).type):
+        if (coded := self._coded(reader, term)) is None:
             return rows
-        drawn = self._sampler(reader, [name])
-        if not (sample := drawn.table).num_rows:
-            return rows
-        codes, _ = factorize(sample)
+        sample, codes = coded[0].table, coded[1]
         if len(codes) < rows and _lie_together(codes):
-            return _in_runs(codes, drawn.positions * rows, rows)
-        # In data that is in order, a run of one value is one sighting.
-        hits = np.bincount(codes[np.append(True, np.diff(codes) != 0)])
-        found = len(hits) + unseen_groups(hits, sample.num_rows / rows)[0] * _scattered(
-            hits, sample
-        )
+            found = _in_runs(codes, coded[0].positions * rows, rows)
+        else:
+            found = _seen_and_unseen(codes, rows)
         if pa.types.is_integer(sample.schema.types[0]) and sample[0].null_count < len(codes):
             ends = pc.min_max(sample[0]).as_py()
             found = min(found, ends["max"] - ends["min"] + 2)
         return min(found, rows)
 
 
-def _scattered(hits: np.ndarray, sample: pa.Table) -> bool:
-    """Whether values change so often that the sample may have missed many."""
-    return bool(hits.sum() > sample.num_rows / 256)
+def _seen_and_unseen(codes: np.ndarray, rows: float) -> float:
+    # A run of one value is one sighting. If there are only a few long ones, few were missed.
+    hits = np.bincount(codes[np.append(True, np.diff(codes) != 0)])
+    is_scattered = hits.sum() > len(codes) / 256
+    return len(hits) + (unseen_groups(hits, len(codes) / rows)[0] if is_scattered else 0)
 
 
 def _lie_together(codes: np.ndarray) -> bool:

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator, Mapping
 from mpcflow.logical import nodes
 from mpcflow.logical.schemas import schema_of
 from mpcflow.optimizer.estimates.estimator import Estimator
+from mpcflow.optimizer.estimates.sizes import AHEAD_GAIN, AHEAD_SAVES
 from mpcflow.optimizer.joins.conditions import DROPS_UNMATCHED, PADDED
 from mpcflow.optimizer.joins.graph import copied
 from mpcflow.optimizer.joins.sides import SIDES, equal_keys, is_free, own_columns
 from mpcflow.physical.nodes import Node, Source, derived_step, upstream
 
-# A further round must save this many rows, and this many times what it sends.
-_LEAST_SAVED, _GAIN = 50_000, 1.5
-# And this share of the largest source, beside which it takes time.
+# Testing rows takes time too, so at least this share of the largest source must be saved.
 _LEAST_SHARE = 0.03
 _DEEPEST = 12
 
@@ -50,7 +49,7 @@ def _cheapest(join: nodes.Join, estimator: Estimator, shared: set[Node]) -> Node
     read = max(
         (n.reader.estimated_rows for n in upstream([join]) if isinstance(n, Source)), default=0
     )
-    limit = estimator.sent(join) - max(_LEAST_SAVED, _LEAST_SHARE * read)
+    limit = estimator.sent(join) - max(AHEAD_SAVES, _LEAST_SHARE * read)
     if estimator(join) is None or limit < 0:
         return join
     for side in DROPS_UNMATCHED[join.request.how]:
@@ -59,7 +58,7 @@ def _cheapest(join: nodes.Join, estimator: Estimator, shared: set[Node]) -> Node
             on = tuple(keys), tuple(keys.values())
             cut = nodes.Prefilter(inputs=(target, source), keys=on, step=step, line=join.line)
             other = _with_input(join, side, rebuild(cut))
-            cost = estimator.sent(other) + (_GAIN - 1) * estimator.sent_by(cut)
+            cost = estimator.sent(other) + (AHEAD_GAIN - 1) * estimator.sent_by(cut)
             if cost < limit:
                 best, limit = other, cost
     if best is not join:

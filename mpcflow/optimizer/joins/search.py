@@ -9,14 +9,18 @@ from itertools import combinations
 
 from mpcflow.expr.nodes import Call, Column, Term
 from mpcflow.optimizer.estimates.sizes import (
+    AHEAD_GAIN,
+    AHEAD_SAVES,
     Estimate,
     Values,
     distinct,
     guessed_share,
     join_rows,
     key_space,
+    sent_ahead,
     sent_by_join,
 )
+from mpcflow.optimizer.joins.conditions import DROPS_UNMATCHED
 from mpcflow.optimizer.joins.graph import JoinGraph
 
 # Dynamic programming takes 3^n steps, so more inputs are first joined greedily.
@@ -99,6 +103,13 @@ class Search:
         by = [frozenset(self._class(pair[side][0]) for pair in pairs) for side in (0, 1)]
         in_place = [by[0] in a.hashed, by[1] in b.hashed]
         sent, stays = sent_by_join(b.how, [a.rows, b.rows], in_place, bool(pairs), self._p)
+        for side in DROPS_UNMATCHED[b.how] if pairs and sent > AHEAD_SAVES else ():
+            count = distinct(*keys[1 - side])
+            left = [each.rows * (count / space if i == side else 1) for i, each in enumerate(sides)]
+            ahead = AHEAD_GAIN * sent_ahead(count, in_place[1 - side], self._p) + AHEAD_SAVES
+            fewer, place = sent_by_join(b.how, left, in_place, True, self._p)
+            if (total := fewer + ahead + _PROBED * sides[side].rows) < sent:
+                sent, stays = total, place
         cost = a.cost + b.cost + sent + _PROBED * (a.rows + b.rows) + _MADE * made
         if not pairs and b.rows > 1:
             cost += tested * (_MADE if met or needs else _PRODUCT)

@@ -12,10 +12,10 @@ from mpcflow.logical.schemas import schema_of
 from mpcflow.physical.behaviour import Packs, Sieves
 from mpcflow.physical.nodes import Map, Shuffle
 from mpcflow.physical.routers import Broadcast
+from mpcflow.predict.estimators.joins import joined
 from mpcflow.predict.estimators.stages import inboxes
 from mpcflow.predict.passes.reservoir import blank
-from mpcflow.predict.rules.pairs import PairsRule
-from mpcflow.predict.rules.rule import Rule, SideOf, Widths
+from mpcflow.predict.rules.rule import Rule, SideOf
 from mpcflow.predict.sketch.sketch import Sketch, of_rows
 from mpcflow.predict.sketch.spread import Spread
 from mpcflow.predict.sketch.target import Target
@@ -40,20 +40,19 @@ class PacksRule(Rule[Packs], of=Packs):
         return made.estimated(given.uncertainty.error + 0.02, "from the number of keys")
 
 
-class SievesRule(PairsRule, of=Sieves):
-    """As a semi join with a broadcast of the keys themselves."""
+class SievesRule(Rule[Sieves], of=Sieves):
+    """A scan runs it as it does a filter. Else it is a semi join with a broadcast of the keys."""
+
+    worth_counting = True
 
     def columns_read(self, node: Map, wanted: set[str]) -> list[set[str]]:
-        return [*super().columns_read(node, wanted), set()]
-
-    def width(self, node: Map, name: str, *inputs: Widths) -> float:
-        return inputs[0][name]
+        return [{*wanted, *self.behaviour.left_on}, set(self.behaviour.right_on), set()]
 
     def sketch(self, target: Target, inputs: Sequence[Sketch], side_of: SideOf) -> Sketch:
-        node, on = target.node, self.behaviour.right_on
-        copies = Shuffle(inputs=node.inputs[1:2], router=Broadcast(), name="", step=node.step)
-        keys = inboxes(replace(target, node=copies, wanted=on), inputs[1])
-        join = replace(target, node=node.on([node.inputs[0], copies, node.inputs[2]]))
-        kept = super().sketch(join, [inputs[0], keys], side_of)
+        (flow, keys, _), join = target.node.inputs, self.behaviour
+        copies = Shuffle(inputs=(keys,), router=Broadcast(), name="", step=target.node.step)
+        copied = inboxes(replace(target, node=copies, wanted=join.right_on), inputs[1])
+        sides = side_of(flow, inputs[0], join.left_on), side_of(copies, copied, join.right_on)
+        kept = joined(target, join, *sides)
         why = kept.uncertainty.why or "a Bloom filter lets a few other rows pass"
         return kept.estimated(0.02, why).with_uncertainty(counted=False)
