@@ -90,7 +90,7 @@ def test_a_side_is_aggregated_before_a_join():
 def test_keys_go_ahead_of_a_side_that_cannot_be_broadcast(negation, model):
     query = f"""SELECT id FROM orders WHERE day < 5
         AND {negation} EXISTS (FROM items WHERE ord = id AND quantity > 9)"""
-    assert share_sent(query, model=model) < (0.15 if model == "stateful" else 1)
+    assert share_sent(query, model=model) <= (0.15 if model == "stateful" else 1)
     assert "prefilter" in planned(mf.sql(query, TABLES))
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from mpcflow.base.nested_types import is_nested_list
 from mpcflow.compute import buffers
+from mpcflow.compute.digits import digits_of
 from mpcflow.compute.grouping.packing import packed
 from mpcflow.compute.grouping.word_table import WordTable
 from mpcflow.compute.hashing import hash_rows, value_words
@@ -57,7 +58,7 @@ class KeyIndex:
             return np.full(probe.num_rows, -1, np.int32)
         batches = probe.to_batches()
         if probe.num_columns and 1 < len(batches) <= probe.num_rows // _LARGE_CHUNK:
-            each = [list(map(buffers.decoded, batch.columns)) for batch in batches if len(batch)]
+            each = [list(map(_key_column, batch.columns)) for batch in batches if len(batch)]
             return np.concatenate([self._find(c, len(c[0]), nulls_equal) for c in each])
         return self._find(_flat_columns(probe), probe.num_rows, nulls_equal)
 
@@ -119,7 +120,16 @@ def _may_hold_nulls(array: pa.Array) -> bool:
 
 
 def _flat_columns(keys: pa.Table) -> list[pa.Array]:
-    return [buffers.flat(column) for column in keys.columns]
+    return [_key_column(buffers.flat(column)) for column in keys.columns]
+
+
+def _key_column(array: pa.Array) -> pa.Array:
+    """Short decimals are told apart by their digits, since keys and probes have one scale."""
+    array = buffers.decoded(array)
+    if not pa.types.is_decimal128(array.type) or array.type.precision > 18:
+        return array
+    digits = digits_of(array)
+    return pa.array(digits if digits is not None else [], pa.int64(), mask=buffers.nulls_of(array))
 
 
 def _rows(columns: list[pa.Array], rows: np.ndarray) -> pa.Table:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.buffers import read_only
@@ -48,7 +49,7 @@ class WordTable:
 
 
 class _Plain:
-    """Arrow numbers the words. It would hash them again for each probe, so those are searches."""
+    """Arrow numbers the words. It hashes them again for each probe, so short ones are searches."""
 
     def __init__(self, words: np.ndarray, nulls: np.ndarray | None) -> None:
         encoded = pa.array(words, mask=nulls).dictionary_encode(null_encoding="encode")
@@ -70,6 +71,9 @@ class _Plain:
         distinct, codes = self._sorted
         if not len(codes):
             return np.full(len(words), -1, np.int32)
+        if len(words) >= len(codes):
+            places = pc.index_in(words, pa.array(distinct)).fill_null(-1).to_numpy()
+            return np.append(codes, np.int32(-1))[places]
         places = np.searchsorted(distinct[:-1], words)
         return np.where(distinct[places] == words, codes[places], np.int32(-1))
 

@@ -174,7 +174,7 @@ class Estimator:
             own: replace(
                 kept.columns[own],
                 count=partial(min, kept.groups([own]), keys.groups([other])),
-                table_rows=kept.rows,
+                table_rows=count,
             )
             for own, other in zip(*node.keys, strict=True)
         }
