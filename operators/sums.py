@@ -43,7 +43,7 @@ def require_summable(schema: pa.Schema, column: str, where: str) -> pa.DataType:
     total = sum_type(kind)
     if total is None:
         raise MpcflowError(
-            f"{where}: column {column!r} is {kind}, not a number. Cast it with with_columns first."
+            f"{where}: column {column!r} is {kind}, not a number. Cast it first."
         )
     return total
 

@@ -94,7 +94,9 @@ def sort_and_limit(result: Result, ordering: Ordering, query: exp.Expr, scope: S
     skipped = (_row_count(offset.expression, scope) or 0) if offset else 0
     if ordering.terms:
         rows.prepare([*ordering.terms, *(field.term for field in result.fields)])
-    limit = _share(clause, rows, scope) if options.get("percent") else _limit(clause, scope)
+    limit = (
+        _share(clause, rows, scope) if clause and options.get("percent") else _limit(clause, scope)
+    )
     by_numbers = rows.is_correlated or options.get("with_ties") or isinstance(limit, Expr)
     if by_numbers and (limit is not None or skipped):
         place = numbers(rows, ordering)

@@ -20,7 +20,7 @@ Items = Sequence[tuple[str, "exp.Expr | Term"]]
 
 
 def select_list(select: exp.Select, scope: Scope) -> Items:
-    items = []
+    items: list[tuple[str, exp.Expr | Term]] = []
     for node in select.expressions:
         with at(node):
             items += _items(node, scope)

@@ -22,7 +22,7 @@ _FRAMES = 10_000  # what the deepest query allowed needs of Python's stack
 _STACK = threading.RLock()
 _SHOWN = 60  # characters on each side of a place
 # What an operator's message says of the flow, and not of the query: its verb, and column names.
-_VERB = re.compile(r"^(select|filter|with_columns|agg|explode|over|join)(\(.*?\))?: (in )?")
+_VERB = re.compile(r"^(select|filter|with_columns|agg|explode|over|join)(\(.*?\))?: (\S+ = )?")
 _COLUMN = re.compile(r"col\('(.*?)'\)")
 _NUMBER = re.compile(r"(?<=\w)#\d+")
 
@@ -88,7 +88,7 @@ def reading(text: str) -> Iterator[None]:
         except RecursionError:
             raise MpcflowError(f"sql: {_too_deep(MAX_SQL_DEPTH)}") from None
         except MpcflowError as error:
-            said = _NUMBER.sub("", _COLUMN.sub(r"\1", _VERB.sub(r"\3", str(error))))
+            said = _NUMBER.sub("", _COLUMN.sub(r"\1", _VERB.sub("", str(error))))
             position = getattr(error, "position", None)
             raise MpcflowError(_placed(text, position, said)) from error.__cause__
         finally:

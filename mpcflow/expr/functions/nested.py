@@ -78,7 +78,8 @@ def _series(closed: bool, start: pa.Array, stop: pa.Array, step: pa.Array) -> pa
     heading = pc.sign(pc.subtract(shifted("add_checked", start, step).view(pa.int64()), first))
     within = "greater_equal" if closed else "greater"
     owners = np.flatnonzero(flags_of(pc.not_equal(heading, 0)))
-    times, found = start.take(owners), []
+    times = start.take(owners)
+    found: list[tuple[np.ndarray, pa.Array]] = []
     while not found or len(owners):
         ahead = pc.subtract(last.take(owners), times.view(pa.int64()))
         kept = flags_of(pc.call_function(within, [pc.multiply(ahead, heading.take(owners)), 0]))

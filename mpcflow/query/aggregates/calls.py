@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from sqlglot import exp
 
@@ -94,7 +95,7 @@ def _name(node: exp.Expr) -> str:
 
 def written(node: exp.Expr) -> Written:
     """Take a call apart."""
-    around = {}
+    around: dict[type, Any] = {}
     while isinstance(node, _MODIFIERS):
         around[type(node)] = node.args.get("expression")
         node = node.this

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from sqlglot import exp
@@ -149,7 +150,7 @@ def _quantiles(
 ) -> Term:
     """One quantile, or a list of them. Only DuckDB's own `quantile` is discrete."""
     given = 0.5 if function == "median" else scope.constant(call.args[-1])
-    shares = given if isinstance(given, list) and given else [given]
+    shares: list[Any] = given if isinstance(given, list) and given else [given]
     if not all(isinstance(each, int | float | Decimal) and 0 <= each <= 1 for each in shares):
         raise MpcflowError(f"a quantile is a number from 0 to 1, or a list of them, not {given!r}.")
     kind = plain(scope.type_of(value))

@@ -35,8 +35,8 @@ def compute_windows(select: exp.Expr, parts: Sequence[exp.Expr], scope: Scope) -
     for node in found:
         with at(node):
             terms[id(node)] = _windowed(node, _clauses(node, named), scope)
-    parts = (part for term in terms.values() for part in bottom_up(term))
-    windows = list(dict.fromkeys(part for part in parts if isinstance(part, Over)))
+    inside = (part for term in terms.values() for part in bottom_up(term))
+    windows = list(dict.fromkeys(part for part in inside if isinstance(part, Over)))
     links = list(map(Column, scope.rows.prepare(windows)))
     linked = [replace(w, args=(*w.parts[0], *links, *w.parts[1], *w.parts[2])) for w in windows]
     with at(found[0]):

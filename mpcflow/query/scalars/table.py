@@ -16,7 +16,7 @@ NAMES = sorted(key for key in TRANSLATIONS if isinstance(key, str))
 
 
 def translate(
-    node: exp.Expression,
+    node: exp.Expr,
     sub: Callable[[exp.Expression], Expr],
     type_of: Callable[[Expr], pa.DataType],
 ) -> Expr | None:
