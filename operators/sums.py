@@ -42,9 +42,7 @@ def require_summable(schema: pa.Schema, column: str, where: str) -> pa.DataType:
     kind = schema.field(column).type
     total = sum_type(kind)
     if total is None:
-        raise MpcflowError(
-            f"{where}: column {column!r} is {kind}, not a number. Cast it first."
-        )
+        raise MpcflowError(f"{where}: column {column!r} is {kind}, not a number. Cast it first.")
     return total
 
 

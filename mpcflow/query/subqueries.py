@@ -60,14 +60,18 @@ def value_of(node: exp.Expr, scope: Scope) -> Term | None:
     return (~result.otherwise(False) if opposite else result.otherwise(False))._node
 
 
-def restrict(scope: Scope, condition: exp.Expr | None) -> None:
-    """Keep the rows for which `condition` is true. Its plain parts go first."""
-    parts = conditions_in(condition)
+def restrict(scope: Scope, *conditions: exp.Expr | None) -> None:
+    """Keep the rows for which `conditions` are true. Plain parts go first, and values last."""
+    parts = [part for condition in conditions for part in conditions_in(condition)]
     scope.rows.filter([scope.condition(part) for part in parts if not scope.has_subquery(part)])
+    with_values = []
     for part in filter(scope.has_subquery, parts):
         with at(part):
-            if not _joined(part, scope):
-                scope.rows.filter([scope.condition(part)])
+            with_values += [] if _joined(part, scope) else [part]
+    # A condition that can fail holds later joins behind it, so the semi joins must come before.
+    for part in with_values:
+        with at(part):
+            scope.rows.filter([scope.condition(part)])
 
 
 def _joined(node: exp.Expr, scope: Scope) -> bool:

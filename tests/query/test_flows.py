@@ -66,3 +66,18 @@ def test_a_query_runs_on_a_cluster(name, cluster):
 def test_a_dialect_keeps_its_meaning(dialect, query, in_duckdb):
     got = mf.sql(query, TABLES, dialect=dialect).collect(p=2)
     assert_same_rows(got, duck(in_duckdb, **TABLES), ordered=True)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "r x, r y, unnest([x.id]) where x.id = y.id",
+        "r x cross join r y where x.id + 1 = y.id",
+        "r x join r y on x.id is not distinct from y.id",
+        "r x join r y on y.id = (select max(id) from r where id = x.id)",
+    ],
+)
+def test_a_join_finds_its_keys(rest):
+    """Every pair of rows would be too many to finish."""
+    flow = mf.sql(f"select count(*) from {rest}", {"r": mf.range(300_000)})
+    assert flow.collect(p=2)[0][0].as_py() in (299_999, 300_000)

@@ -41,8 +41,7 @@ def bind_from(select: exp.Expr, outer: Scope) -> Scope:
     parts = conditions_in(select.args.get("where"))
     plain = [scope.condition(part) for part in parts if not scope.has_subquery(part)]
     scope.visible = [_connected([item.rows for item in items], plain)]
-    for part in filter(scope.has_subquery, parts):
-        restrict(scope, part)
+    restrict(scope, *filter(scope.has_subquery, parts))
     return scope
 
 
