@@ -228,7 +228,8 @@ union all select id, x from t left join unnest(range(a)) w(x) on x > b
 union all select id, (select sum(x) from unnest([a, b, id]) w(x)) from t;
 
 -- series
-select date '2000-01-01' + id::int, n from t, generate_series(1, a) g(n)
+select null, n * place from t, generate_series(5, b + 4) with ordinality g(n, place)
+union all select date '2000-01-01' + id::int, n from t, generate_series(1, a) g(n)
 union all select day, null from generate_series(date '2024-01-31', date '2024-04-29', interval 1 month) g(day)
 union all select day, null from range(timestamp '2024-01-02', timestamp '2024-01-01', interval '-8 hours') g(day);
 

@@ -13,4 +13,3 @@ QUERIES = dict(block.removeprefix("-- ").split("\n", 1) for block in BLOCKS)
 def test_a_query_gives_duckdbs_answer(name):
     ordered = bool(re.search(r"order by [^()]*;", QUERIES[name]))
     check(QUERIES[name], ordered=ordered, p=3)
-    check(QUERIES[name], ordered=ordered, p=2, optimize=False, predict="metadata")

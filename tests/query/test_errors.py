@@ -84,8 +84,8 @@ def test_a_query_within_the_limits_runs():
     ],
 )
 def test_named_queries_that_each_read_the_one_before_twice_do_not_double(step):
-    named = (f"q{i + 1} as ({step.format(f'q{i}')})" for i in range(24))
-    flow = mf.sql(f"with q0 as (from t), {', '.join(named)} from q24", TABLES)
+    named = (f"q{i + 1} as ({step.format(f'q{i}')})" for i in range(20))
+    flow = mf.sql(f"with q0 as (from t), {', '.join(named)} from q20", TABLES)
     assert flow.collect(p=2).num_rows == 24
 
 

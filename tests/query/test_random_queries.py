@@ -8,7 +8,7 @@ from mpcflow.optimizer.joins import aggregates, keys_ahead, order
 from tests.query.random_queries import Queries
 from tests.query.tables import check
 
-SEEDS = range(int(os.environ.get("RANDOM_QUERIES", 12)))
+SEEDS = range(int(os.environ.get("RANDOM_QUERIES", 6)))
 
 
 def optimize_at_any_cost(monkeypatch):

@@ -50,7 +50,8 @@ class Unnest:
         require_only(node, "expressions", "alias", "offset", "offset_base", "explode_array")
         if offset := node.args.get("offset"):
             places = offset.name if isinstance(offset, exp.Expr) else "ordinality"
-        return cls(node.expressions, named, "unnest", places, node.args.get("offset_base", 1))
+        first = 0 if node.args.get("offset_base") == 0 else 1
+        return cls(node.expressions, named, "unnest", places, first)
 
     @property
     def table(self) -> str:
