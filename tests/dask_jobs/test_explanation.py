@@ -139,12 +139,13 @@ def test_null_keys_are_warned_of_and_dropping_them_is_advised():
 def test_where_dask_cannot_help_the_flow_that_can_is_given():
     keys = np.where(np.arange(4000) % 2, 0, np.arange(4000))
     left, right = frame_of(4, k=keys, v=keys), frame_of(4, k=np.arange(4000), w=keys)
-    advice = mf.explain_dask(left.merge(right, on="k", how="outer")).to_dict()["advice"][-1]
+    figures = mf.explain_dask(left.merge(right, on="k", how="outer")).to_dict()
+    advice = figures["advice"][-1]
     code = advice.partition(": with ")[2].partition(", the heaviest")[0]
     measured = (
         eval(code, {"mf": mf, "left": left, "right": right}).run().report.to_dict()["measured"]
     )
-    assert measured["L"] < 2000
+    assert measured["L"] < 0.7 * figures["predicted"]["L"]
     assert f"receive {measured['L']:,} rows" in advice
 
 

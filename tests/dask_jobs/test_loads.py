@@ -38,7 +38,9 @@ def check(figures, *, exact):
         predicted, measured = stage["predicted"], stage["measured"]
         if exact and stage["name"] != "output":
             assert predicted["basis"] == "exact", stage["name"]
-            assert sum(predicted["bytes"]) == pytest.approx(sum(measured["bytes"]), rel=0.4, abs=999)
+            assert sum(predicted["bytes"]) == pytest.approx(
+                sum(measured["bytes"]), rel=0.4, abs=999
+            )
         if predicted["basis"] == "exact":
             assert predicted["rows"] == measured["rows"], stage["name"]
         elif not exact or predicted["basis"] != "unknown":

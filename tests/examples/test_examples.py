@@ -162,6 +162,6 @@ def test_sessions(example):
 def test_dask_job():
     """On few rows: the example's own cluster is there to be killed."""
     names = runpy.run_path(str(EXAMPLES / "dask_job.py"))
-    explained = mf.explain_dask(names["labelled"](rows=24_000)).to_dict()
+    explained = mf.explain_dask(names["labelled"](rows=240_000)).to_dict()
     assert explained["rounds"][0]["stages"][0]["heavy_keys"][0]["key"] == [names["CRAWLER"]]
     assert any("broadcast=True" in advice for advice in explained["advice"])
