@@ -13,8 +13,9 @@ SEEDS = range(int(os.environ.get("RANDOM_QUERIES", 6)))
 
 def optimize_at_any_cost(monkeypatch):
     """On tables this small, no pass would pay."""
-    for module in (aggregates, keys_ahead):
-        monkeypatch.setattr(module, "_LEAST_SAVED", -(10**9))
+    monkeypatch.setattr(keys_ahead, "AHEAD_SAVES", -(10**9))
+    monkeypatch.setattr(keys_ahead, "_LEAST_SHARE", -(10**9))
+    monkeypatch.setattr(aggregates, "_LEAST_SAVED", -(10**9))
     monkeypatch.setattr(aggregates, "_LESS", 10**9)
     monkeypatch.setattr(order, "_LESS", 10**9)
     monkeypatch.setattr(order, "_FAR_LESS", 10**9)
