@@ -22,7 +22,7 @@ from mpcflow.runtime.deployment import Deployment, Held
 from mpcflow.runtime.exchange.stage import Exchange
 from mpcflow.runtime.executors.executor import Key, run_task
 from mpcflow.runtime.metering.checks import check_budget, check_quota
-from mpcflow.runtime.steps import Job, Step, cut, is_read_again
+from mpcflow.runtime.steps import Job, Step, cut, held_on_disk, is_read_again
 from mpcflow.runtime.task.collectors import Hold, Look, Send
 from mpcflow.runtime.task.failures import InboxTooLarge, Overloaded, When, WorkersDied
 from mpcflow.runtime.task.inputs import Assignment, FromHeld, FromSource, FromStage, Input
@@ -61,6 +61,7 @@ class Graph:
         self.names = {step: self._name(step, n) for n, step in enumerate(self.steps)}
         self.groups = {step: self._groups(step) for step in self.steps}
         self._holders = {step.goal: step for step in self.steps if step.holds}
+        self._on_disk = held_on_disk(self.steps, deployment.p) if deployment.layout.spills else ()
         self._senders = {
             s.goal: s for s in self.steps if isinstance(s.goal, Shuffle) and not s.holds
         }
@@ -163,7 +164,10 @@ class Graph:
         if isinstance(goal, Job):
             return goal.collect
         if step.holds or not isinstance(goal, Shuffle):
-            return Hold(schema_of(goal), quota_to_keep("a flow that is used twice", most_bytes))
+            quota = quota_to_keep("a flow that is used twice", most_bytes)
+            return Hold(
+                schema_of(goal), quota, p2p=self.names[step] if self._in_p2p(goal) else None
+            )
         exchange = self._exchanges[goal]
         return Send(
             where=self._where(step).removesuffix(", "),
@@ -183,22 +187,30 @@ class Graph:
         holder = self._holders.get(node)
         return None if holder is step else holder
 
+    def _in_p2p(self, held: Node) -> bool:
+        return held in self._on_disk and self._deployment.executor.has_p2p
+
     def _input(self, step: Step, node: Node) -> Input:
         schema = schema_of(node)
         if holder := self._holder(step, node):
-            return FromHeld(self.names[holder], node.step, schema)
+            return FromHeld(self.names[holder], node.step, schema, self._in_p2p(node))
         if isinstance(node, Slot):
             return FromHeld(self._slots[node].name, node.step, schema)
         if isinstance(node, Shuffle):
             exchange = self._exchanges[node]
             return FromStage(exchange.name, node.step, schema, node.name, exchange.through_p2p)
-        return FromSource(node.step, schema)
+        assert isinstance(node, Source)
+        return FromSource(node.step, step.reads(node))
 
     def _values(self, step: Step, node: Node, task: Assignment) -> list[Any]:
         """What the task is handed for one of its inputs."""
         executor, reads = self._deployment.executor, self.reads[step, task.group]
         if holder := self._holder(step, node):
             reads[self.names[holder]] = [task.group]
+            if self._in_p2p(node):
+                from mpcflow.runtime.exchange import p2p
+
+                return [p2p.barrier(self.names[holder], self.groups[holder], self.tasks)]
             return [TaskRef((self.names[holder], task.group))]
         if isinstance(node, Slot):
             reads[self._slots[node].name] = [task.group]
@@ -208,7 +220,7 @@ class Graph:
             reads[exchange.name] = exchange.senders(task.group)
             return exchange.parcels(task.group, self.tasks)
         assert isinstance(node, Source)
-        columns, reader = schema_of(node).names, node.reader
+        columns, reader = step.reads(node).names, node.reader
         p, runs = self._deployment.p, _runs(task.chosen)
         scans = [reader.scan(columns, p, run, node.conditions) for run in runs]
         return [

@@ -5,8 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
+from mpcflow.compiler.pruning import Project
 from mpcflow.compiler.rounds import rounds_of
-from mpcflow.logical.schemas import traits_of
+from mpcflow.compute.tables import project
+from mpcflow.logical.schemas import schema_of, traits_of
 from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.runtime.task.pipeline import Collector
 
@@ -40,6 +44,14 @@ class Step:
     servers: Collection[int] | None
     after_round: int
     toward: str | None  # the stage that its rows go into next
+
+    def reads(self, source: Source) -> pa.Schema:
+        """The columns to read. A source that is read again has those of all its readers."""
+        schema, readers = schema_of(source), [n for n in self.kernels if source in n.inputs]
+        if source in self.results or not all(isinstance(n.kernel, Project) for n in readers):
+            return schema
+        used = {name for node in readers for name in schema_of(node).names}
+        return project(schema, [name for name in schema.names if name in used])
 
 
 def read_inputs(node: Node) -> Sequence[Node]:
@@ -90,6 +102,20 @@ def cut(jobs: Sequence[Job], read_again: Callable[[Node], bool]) -> list[Step]:
         if node in held:
             steps.append(step(node, [node], holds=True))
     return steps + [step(job, job.nodes) for job in jobs]
+
+
+def held_on_disk(steps: Sequence[Step], p: int) -> set[Node]:
+    """The held nodes that wait for their readers on disk, if the data spills and there is a way.
+
+    As results of tasks they would be spilled late, and read back to be sent to any idle worker,
+    which together end a small one. A broadcast stays in memory, where a worker has it once.
+    """
+    read = {node for step in steps for node in step.inputs if node is not step.goal}
+    return {
+        node
+        for node in read & {step.goal for step in steps if step.holds}
+        if not (isinstance(node, Shuffle) and traits_of(node, p).to_all)
+    }
 
 
 def _held(

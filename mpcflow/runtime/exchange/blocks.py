@@ -26,19 +26,19 @@ class Tables:
     def __init__(self, tables: Sequence[pa.Table]) -> None:
         self.tables = tables
 
-    def _distinct(self) -> dict[int, pa.Table]:
+    def distinct(self) -> dict[int, pa.Table]:
         """A broadcast is one table many times over."""
         return {id(table): table for table in self.tables}
 
     @cached_property
     def _bytes(self) -> int:
-        return sum(held_bytes(table) for table in self._distinct().values())
+        return sum(held_bytes(table) for table in self.distinct().values())
 
     def __sizeof__(self) -> int:
         return self._bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        packed = {key: _pack(table) for key, table in self._distinct().items()}
+        packed = {key: _pack(table) for key, table in self.distinct().items()}
         return _unpack_all, (packed, [id(table) for table in self.tables])
 
 
@@ -115,19 +115,25 @@ class Parcel:
 
     def to_record(self, sender: int) -> list[bytes | pa.Buffer]:
         """The pieces of a compressed record to append to a file."""
-        streams = [_write(block) for block in self.blocks.tables]
-        packed = [pa.compress(stream, _codec(len(stream))) for stream in streams]
-        sizes = [(len(small), len(whole)) for small, whole in zip(packed, streams, strict=True)]
-        label = pickle.dumps((sender, sizes, self.starts, self.worker, self.stamp))
+        packed, sizes = [], {}
+        for key, block in self.blocks.distinct().items():
+            stream = _write(block)
+            packed.append(pa.compress(stream, _codec(len(stream))))
+            sizes[key] = len(packed[-1]), len(stream)
+        order = list(map(id, self.blocks.tables))
+        label = pickle.dumps((sender, sizes, order, self.starts, self.worker, self.stamp))
         return [len(label).to_bytes(8, "little"), label, *packed]
 
     @classmethod
     def from_records(cls, file: pa.NativeFile) -> Iterator[tuple[int, Parcel]]:
         """Each record's sender and parcel."""
         while length := file.read(8):
-            sender, sizes, *rest = pickle.loads(file.read(int.from_bytes(length, "little")))
-            streams = (pa.decompress(file.read_buffer(part), n, _codec(n)) for part, n in sizes)
-            yield sender, cls(Tables(list(map(_unpack, streams))), *rest)
+            sender, sizes, order, *rest = pickle.loads(file.read(int.from_bytes(length, "little")))
+            streams = {
+                key: pa.decompress(file.read_buffer(packed), size, _codec(size))
+                for key, (packed, size) in sizes.items()
+            }
+            yield sender, cls(_unpack_all(streams, order), *rest)
 
 
 @dataclass(frozen=True)

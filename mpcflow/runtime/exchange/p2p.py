@@ -1,5 +1,7 @@
 """An exchange through Dask's P2P shuffle: a task a group, and the rows wait on disk.
 
+Rows that are kept for several readers can wait there too, as a parcel that a group sends to itself.
+
 This is the only module that touches Dask's private API. Where it cannot be imported, or its
 rehearsal fails, the exchange falls back on a task for each pair of groups.
 """
@@ -104,11 +106,11 @@ class _Run(ShuffleRun):
 
 @dataclass(frozen=True)
 class _Spec(ShuffleSpec):
-    groups: int
+    groups: tuple[int, ...]
 
     @property
     def output_partitions(self) -> Generator[int]:
-        yield from range(self.groups)
+        yield from self.groups
 
     def pick_worker(self, partition: int, workers: Sequence[str]) -> str:
         return sorted(workers)[partition % len(workers)]
@@ -137,12 +139,12 @@ class _Spec(ShuffleSpec):
         return run
 
 
-def barrier(name: str, groups: int, tasks: dict[Any, Any]) -> TaskRef:
-    """The task that ends when all senders of step `name` have handed over their rows."""
+def barrier(name: str, groups: Sequence[int], tasks: dict[Any, Any]) -> TaskRef:
+    """The task that ends when these `groups` of step `name` have handed over their rows."""
     key = barrier_key(ShuffleId(name))
     if key not in tasks:
-        senders = [TaskRef((name, group)) for group in range(groups)]
-        spec = _Spec(id=ShuffleId(name), disk=True, groups=groups)
+        senders = [TaskRef((name, group)) for group in groups]
+        spec = _Spec(id=ShuffleId(name), disk=True, groups=tuple(groups))
         tasks[key] = P2PBarrierTask(key, _all_sent, name, *senders, spec=spec)
     return TaskRef(key)
 
@@ -160,6 +162,15 @@ def send(name: str, outbox: Outbox, sender: int, groups: int, receipt: Receipt) 
         if group in outbox.parcels or receipt.stamp or sender == 0
     }
     outbox.parcels.clear()
+    return _hand_over(name, parcels, sender)
+
+
+def keep(name: str, parts: Tables, group: int, receipt: Receipt) -> int:
+    """Put a group's parts on the disk of its worker, where `receive` gives them as one parcel."""
+    return _hand_over(name, {group: Parcel(parts, None, receipt.worker, receipt.stamp)}, group)
+
+
+def _hand_over(name: str, parcels: dict[int, Parcel], sender: int) -> int:
     with handle_transfer_errors(ShuffleId(name)):
         return get_worker_plugin().add_partition(parcels, sender, ShuffleId(name))
 
@@ -174,7 +185,7 @@ def rehearsal() -> tuple[dict[Any, Any], list[Any]]:
     """The tasks of a tiny exchange, and the keys of its receivers, which check what they get."""
     name, groups = f"rehearsal-{uuid.uuid4().hex}", range(_REHEARSED_GROUPS)
     tasks: dict[Any, Any] = {(name, g): Task((name, g), _rehearse_send, name, g) for g in groups}
-    sent = barrier(name, len(groups), tasks)
+    sent = barrier(name, groups, tasks)
     receivers = [(f"received-{name}", group) for group in groups]
     tasks |= {key: Task(key, _rehearse_receive, name, sent, key[1]) for key in receivers}
     return tasks, receivers

@@ -49,7 +49,7 @@ class Exchange:
         if self.through_p2p:
             from mpcflow.runtime.exchange import p2p
 
-            return [p2p.barrier(self.name, len(senders), tasks)]
+            return [p2p.barrier(self.name, senders, tasks)]
         if _is_all_to_all(self.traits) and not self._deployment.executor.shares_memory:
             keys = [(f"split-shuffle-{self.name}", sender, group) for sender in senders]
             for key in keys:

@@ -133,14 +133,15 @@ def _sampled_keys(keys: pa.Table, servers: np.ndarray) -> dict[tuple[tuple[Any, 
 
 @dataclass(frozen=True)
 class Hold:
-    """Keeps each server's rows, up to `quota`."""
+    """Keeps each server's rows, up to `quota`. With `p2p`, they are handed to that P2P shuffle."""
 
     schema: pa.Schema
     quota: Quota
     is_result: bool = False
     budget: Budget | None = None
+    p2p: str | None = None
 
-    def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> Tables:
+    def __call__(self, parts: Parts, task: Assignment, receipt: Receipt) -> Any:
         tables = [empty(self.schema)] * len(task.servers)
         last = None
         for server, (part,) in parts:
@@ -153,7 +154,11 @@ class Hold:
                     self.quota.take(held_bytes(last := table))
             if kept:
                 tables[server.index - task.servers.start] = concat(kept, self.schema)
-        return Tables(tables)
+        if self.p2p is None:
+            return Tables(tables)
+        from mpcflow.runtime.exchange import p2p
+
+        return p2p.keep(self.p2p, Tables(tables), task.group, receipt)
 
 
 @dataclass(frozen=True)

@@ -56,11 +56,18 @@ class FromHeld:
     origin: str
     step: int
     schema: pa.Schema
+    through_p2p: bool = False
 
     def open(self, values: Sequence[Any], task: Assignment, receipt: Receipt) -> Iterator[pa.Table]:
         (held,) = values
-        receipt.saw[self.origin] = held.receipt.stamp
-        tables = [held.payload.tables[index - task.servers.start] for index in task.chosen]
+        if self.through_p2p:
+            from mpcflow.runtime.exchange import p2p
+
+            (parcel,) = p2p.receive(self.origin, held, task.group)
+            parts, receipt.saw[self.origin] = parcel.blocks, parcel.stamp
+        else:
+            parts, receipt.saw[self.origin] = held.payload, held.receipt.stamp
+        tables = [parts.tables[index - task.servers.start] for index in task.chosen]
         receipt.rows[self.step] = sum(table.num_rows for table in tables)
         return (conform(table, self.schema) for table in tables)
 
