@@ -163,18 +163,19 @@ def load_figures(inputs: list[str], predicted: Load, measured: Load | None) -> J
     }
 
 
-def lopsided_key(load: Load) -> HeavyKey | None:
+def _lopsided_key(load: Load) -> HeavyKey | None:
     """The key that overloads one server with pairs, in the join that a stage's rows go into."""
     if load.rows is None or load.pairing is None:
         return None
     if (top := load.pairing.top) is None or top.server is None:
         return None
-    matters = load.key_columns and top.rows > load.rows.max()
+    # A key that only passes its rows on is named where they arrive.
+    matters = load.key_columns and top.rows > 1.5 * load.pairing.inbox
     return top if matters and is_overload(top.rows, load.pairing.pairs / len(load.rows)) else None
 
 
 def _join(load: Load) -> Json:
-    if (top := lopsided_key(load)) is None or load.pairing is None:
+    if (top := _lopsided_key(load)) is None or load.pairing is None:
         return {}
     key = [_plain(value) for value in top.key]
     return {

@@ -9,8 +9,8 @@ from mpcflow.compiler.program import Program
 from mpcflow.physical.behaviour import Groups, Opaque
 from mpcflow.physical.nodes import Map, Shuffle, upstream
 from mpcflow.planning.draft import Draft
-from mpcflow.planning.figures import Json, lopsided_key
-from mpcflow.predict.forecast import Forecast, Load, Pairing
+from mpcflow.planning.figures import Json
+from mpcflow.predict.forecast import Forecast, Load
 from mpcflow.predict.totals import peak
 from mpcflow.report.wording import count, counted, key_text, safe
 
@@ -33,7 +33,6 @@ def plan_notes(draft: Draft) -> Iterator[str]:
     yield from _method_notes(draft)
     for stage in draft.program.outline.stages:
         yield from _key_notes(stage, _heaviest_turn(draft.forecast, stage), draft.p)
-    yield from _join_notes(draft)
 
 
 def _compiler_notes(program: Program) -> Iterator[str]:
@@ -61,20 +60,6 @@ def _method_notes(draft: Draft) -> Iterator[str]:
 def _heaviest_turn(forecast: Forecast, stage: Shuffle) -> Load:
     loads = [each.stages[stage.name] for each in forecast.rounds if stage.name in each.stages]
     return max(loads, key=lambda load: peak([[load]]) or 0)
-
-
-def _join_notes(draft: Draft) -> Iterator[str]:
-    """A key with few rows on both sides may still give one server most of a join's work."""
-    told: set[Pairing] = set()
-    for stage in draft.program.outline.stages:
-        load = _heaviest_turn(draft.forecast, stage)
-        if load.pairing not in told and (top := lopsided_key(load)) and load.pairing:
-            told.add(load.pairing)
-            yield (
-                f'In the join after stage "{stage.name}", {key_text(load.key_columns, top.key)} '
-                f"makes about {count(top.rows)} of the {counted(load.pairing.pairs, 'pair')}, "
-                f"all on server {top.server}."
-            )
 
 
 def _key_notes(stage: Shuffle, load: Load, p: int) -> Iterator[str]:

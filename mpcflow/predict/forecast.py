@@ -19,9 +19,13 @@ class HeavyKey:
 
 @dataclass(frozen=True)
 class Pairing:
-    """The pairs that a join makes, and the key that makes the most, with those as its rows."""
+    """The pairs that a join makes, and the key that makes the most, with those as its rows.
+
+    `inbox` is the most rows that a server has of either side.
+    """
 
     pairs: int
+    inbox: int
     top: HeavyKey | None = None
 
 

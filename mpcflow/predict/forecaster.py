@@ -225,7 +225,7 @@ class Forecaster:
         joins = [node for node in self._nodes if rule_of(node).join_keys]
         outputs = {side: self._sketch(join) for join in joins for side in join.inputs}
         pairings = {
-            side: Pairing(round(sketch.total), sketch.heavy.keys[0] if sketch.heavy else None)
+            side: self._pairing(join, sketch)
             for join in joins
             if rule_of(join).pairs_rows and (sketch := self._sketch(join)) is not None
             for side in join.inputs
@@ -242,6 +242,12 @@ class Forecaster:
         for stage, keys in found.items():
             loads[stage] = replace(keys.added_to(loads[stage]), pairing=pairings.get(stage))
         return loads
+
+    def _pairing(self, join: Node, result: Sketch) -> Pairing:
+        sides = (side for side in map(self._sketch, join.inputs) if side is not None)
+        inbox = max((side.spread.rows.max() for side in sides), default=0)
+        top = result.heavy.keys[0] if result.heavy else None
+        return Pairing(round(result.total), round(inbox), top)
 
     def _shows_keys(self, stage: Node, sketch: Sketch) -> bool:
         """What a function makes of a sample, or of a few servers, does not count a key's rows."""

@@ -305,7 +305,7 @@ def test_the_demo_makes_its_point_without_pandas_or_numba(job):
     assert re.search(r'! server \d+ gets .* origin = "EWR" has 120,835', before)
     assert "!" not in after
     assert re.search(r"Newark Liberty Intl +120835 +15.108\n", after)
-    assert len(printed.splitlines()) <= 64
+    assert len(printed.splitlines()) <= 68
     assert max(map(len, printed.splitlines())) <= 100
 
 

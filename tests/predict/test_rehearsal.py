@@ -222,7 +222,14 @@ def test_the_key_that_makes_the_most_pairs_is_named(behind_a_function):
         key["server"] for key in named(plan, "join.right")["heavy_keys"] if key["key"] == [-1]
     )
     assert stage["join"] == {"pairs": 695_237, "key": [-1], "key_pairs": 490_000, "server": server}
-    assert f"k = -1 makes about 490,000 of the 695,237 pairs, all on server {server}" in notes(plan)
+    assert f"k = -1 makes ~490,000 of the join's ~695,237 pairs, on server {server}" in str(plan)
+
+
+def test_a_heavy_key_without_partners_is_not_said_to_make_pairs():
+    left = mf.from_data({"k": [None] * 5000 + list(range(5000))})
+    plan = left.join(mf.from_data({"k": range(500)}), "k", how="left", strategy="hash").plan(16)
+    assert "k = null has 5,000" in str(plan)
+    assert "pairs" not in str(plan)
 
 
 def test_a_loop_that_will_not_converge_is_told():

@@ -15,8 +15,9 @@ from mpcflow.predict.forecast import HeavyKey, Pairing
 
 def count_pairs(sides: Sequence[Sequence[pa.Table]], on: Sequence[Sequence[str]]) -> Pairing:
     """The pairs with equal keys on each server's part of the two `sides`. A null has none."""
+    inbox = max(len(part) for side in sides for part in side)
     if not all(on):
-        return Pairing(sum(len(left) * len(right) for left, right in zip(*sides, strict=True)))
+        return Pairing(sum(len(a) * len(b) for a, b in zip(*sides, strict=True)), inbox)
     # The index of a broadcast serves every server.
     built = 0 if sides[0][0] is sides[0][-1] and len(sides[0]) > 1 else 1
     total, top, indexed = 0, None, None
@@ -33,4 +34,4 @@ def count_pairs(sides: Sequence[Sequence[pa.Table]], on: Sequence[Sequence[str]]
         if pairs[most] > (top.rows if top else 0):
             (key,) = key_values(own.select(on[built]).slice(index.first[most], 1))
             top = HeavyKey(key, int(pairs[most]), server)
-    return Pairing(total, top)
+    return Pairing(total, inbox, top)
