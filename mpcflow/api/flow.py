@@ -36,7 +36,7 @@ class Flow(Relation):
         client: Client | None = None,
         optimize: bool = True,
     ) -> Plan[Flow]:
-        """Compile the flow for `p` servers and predict each stage's load. It may call your functions.
+        """Compile the flow for `p` servers and predict each stage's load. Your code may be called.
 
         `model` is "stateful" or "stateless"; `predict` is "scan", "sample" or "metadata".
         `budget` is the most that a server may receive in a round: rows, or a size like "256MB".
