@@ -103,6 +103,13 @@ def test_dask_spills_results_and_more_workers_would_hold_them(workers):
         plan.workers_needed("4")
 
 
+def test_a_window_of_four_times_a_workers_memory_is_not_warned_of(workers):
+    workers(2, GB)
+    ranked = wide(4_000_000, 124).with_columns(rank=mf.rank().over(order_by="id"))
+    need = ranked.plan(256, predict="metadata").to_dict()["memory"]
+    assert need["warning"] is None
+
+
 def test_a_figure_that_rests_on_no_prediction_says_so():
     plan = mf.range(1000).shuffle("id").plan(4, predict="metadata")
     assert plan.to_dict()["memory"]["basis"] == "unknown"
@@ -114,7 +121,7 @@ def test_a_plan_that_may_not_fit_warns_and_says_what_would(workers):
     plan = wide(8_000_000).sort("v0").plan(2, predict="sample")
     figures = plan.to_dict()
     assert re.match(
-        'This may not fit.* at stage "sort", and has 2 GB', figures["memory"]["warning"]
+        'This may not fit.* at stage "sort.*", and has 2 GB', figures["memory"]["warning"]
     )
     assert "Warning    This may not fit" in str(plan)
     (p,) = re.findall(r"With p=(\d+), a worker would need", " ".join(figures["advice"]))

@@ -7,7 +7,7 @@ they give. Dask can spill none of that. It can spill results that wait for a lat
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ from mpcflow.planning.memory.volumes import Volume, is_known, volumes
 from mpcflow.runtime.exchange.scatter import BUNDLE_ROWS
 from mpcflow.runtime.exchange.stage import is_for_p2p
 from mpcflow.runtime.layout import Layout, Resources
-from mpcflow.runtime.steps import Job, Step, cut, is_read_again
+from mpcflow.runtime.steps import Job, Step, cut, held_on_disk, is_read_again
 from mpcflow.runtime.task.collectors import Look
 from mpcflow.runtime.tuning import is_large
 
@@ -89,13 +89,13 @@ class Model:
 
     def peak(self, resources: Resources, *, written: bool = False) -> Peak:
         """The peak of a run that keeps its result, or has it `written` to files."""
-        site = _Site(resources, Layout.of(self.draft.p, self.bytes, resources), self.volumes)
-        segments = self.draft.program.segments
-        needs = [
-            need
-            for segment in segments
-            for need in site.needs(segment, self._process, written and segment is segments[-1])
-        ]
+        p, segments, needs = self.draft.p, self.draft.program.segments, []
+        layout = Layout.of(p, self.bytes, resources)
+        for segment in segments:
+            steps = steps_of(segment, p, spills=layout.spills)
+            on_disk = held_on_disk(steps, p) if layout.spills and not resources.in_process else ()
+            site = _Site(resources, layout, self.volumes, on_disk)
+            needs += site.needs(segment, steps, self._process, written and segment is segments[-1])
         return Peak(max(needs, key=lambda n: n.unspillable), max(needs, key=lambda n: n.total))
 
 
@@ -112,9 +112,11 @@ class _Site:
     resources: Resources
     layout: Layout
     volumes: Mapping[Node, Volume]
+    held_on_disk: Collection[Node]
 
-    def needs(self, segment: Segment, process: float, written: bool) -> list[Need]:
-        steps = steps_of(segment, self.layout.bounds[-1], spills=self.layout.spills)
+    def needs(
+        self, segment: Segment, steps: Sequence[Step], process: float, written: bool
+    ) -> list[Need]:
         stored, found = self._stored(segment, steps, written), []
         threads = self.resources.threads_each
         for step in steps:
@@ -136,9 +138,10 @@ class _Site:
         for node in step.inputs:
             size = self.volumes[node].bytes
             if isinstance(node, Source):  # the last server's rows go only when the next are read
+                size = self.volumes[node].of_columns(step.reads(node)).bytes
                 working += 2 * size
                 private += 2 * np.minimum(self._by_group(size), _DECODED_BYTES)
-            elif self._is_on_disk(node):
+            elif self._is_on_disk(node, step):
                 private += self._by_group(size)
             elif not self._broadcast(node):
                 managed += self._by_group(size)
@@ -151,10 +154,8 @@ class _Site:
             working += result.unread + result.volume.rows * _ROUTING_BYTES
             rows = np.minimum(self._by_group(result.volume.rows), BUNDLE_ROWS)
             private += rows * (result.volume.width + _ROUTING_BYTES)
-            if self._is_on_disk(step.goal):
-                private += _P2P_COPIES * made
-            else:
-                managed += made
+        if self._writes_to_disk(step):
+            private += _P2P_COPIES * made
         elif written and isinstance(step.goal, Job):
             private += 2 * np.minimum(made, _DECODED_BYTES)
         else:
@@ -168,7 +169,7 @@ class _Site:
             sent = self._broadcast(step.goal) or self.volumes[step.goal].bytes.sum()
             return self._by_group(made * (sent / max(1.0, made.sum())))
         given = step.inputs[0]
-        is_new = step.kernels or isinstance(given, Source) or self._is_on_disk(given)
+        is_new = step.kernels or isinstance(given, Source) or self._is_on_disk(given, step)
         return self._by_group(made) if is_new else np.zeros(len(self.layout.groups))
 
     def _stored(self, segment: Segment, steps: Sequence[Step], written: bool) -> np.ndarray:
@@ -185,11 +186,11 @@ class _Site:
             if isinstance(goal, Job):
                 stored[start:] += 0 if written else made
                 continue
+            if self._writes_to_disk(step):
+                continue
             end = last_read.get(goal, start) + 1
-            if step.holds or not isinstance(goal, Shuffle):
-                stored[start:end] += made
-            elif not self._is_on_disk(goal):
-                stored[start:end] += made
+            stored[start:end] += made
+            if isinstance(goal, Shuffle) and not step.holds:
                 stored[start + 1 : end] += self._fetched(goal)
         return stored
 
@@ -205,7 +206,13 @@ class _Site:
         to_all = isinstance(node, Shuffle) and traits_of(node, self.layout.bounds[-1]).to_all
         return float(self.volumes[node].bytes[0]) if to_all else 0.0
 
-    def _is_on_disk(self, node: Node) -> bool:
+    def _is_on_disk(self, node: Node, reader: Step) -> bool:
+        return (node in self.held_on_disk and node is not reader.goal) or self._is_p2p(node)
+
+    def _writes_to_disk(self, step: Step) -> bool:
+        return step.goal in self.held_on_disk if step.holds else self._is_p2p(step.goal)
+
+    def _is_p2p(self, node: Node | Job) -> bool:
         on_cluster = not self.resources.in_process
         return on_cluster and isinstance(node, Shuffle) and is_for_p2p(node, self.layout)
 
@@ -217,7 +224,11 @@ class _Site:
 
         Unless tasks are pinned, or placed by a P2P shuffle, Dask may give a worker twice its share.
         """
-        placed = self.layout.pinned or step is None or any(map(self._is_on_disk, step.inputs))
+        placed = (
+            self.layout.pinned
+            or step is None
+            or any(self._is_on_disk(node, step) for node in step.inputs)
+        )
         even = math.ceil(len(by_group) / self.resources.workers)
         return _top(by_group, even if placed else 2 * even)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from mpcflow.compiler.segments import Repeat, Segment
 from mpcflow.logical.schemas import schema_of, traits_of
@@ -35,6 +36,10 @@ class Volume:
     @property
     def bytes(self) -> np.ndarray:
         return self.rows * self.width
+
+    def of_columns(self, schema: pa.Schema) -> Volume:
+        widths = {name: width for name, width in self.widths.items() if name in schema.names}
+        return Volume(self.rows, fixed_bytes(schema), widths)
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,10 @@ def _routed(stage: Shuffle, sent: np.ndarray) -> np.ndarray:
 
 
 def _computed(node: Map, inputs: Sequence[Volume]) -> np.ndarray:
-    """With no prediction, a kernel gives about as many rows as its largest input has."""
+    """With no prediction, a kernel gives about as many rows as its largest input has.
+
+    A control stage beside its first input only informs it.
+    """
     behaviour, given = node.kernel.behaviour, [each.rows for each in inputs]
     if isinstance(behaviour, Concatenates):
         return np.sum(given, axis=0)
@@ -159,4 +167,6 @@ def _computed(node: Map, inputs: Sequence[Volume]) -> np.ndarray:
         return np.minimum(given[0], 1)
     if isinstance(behaviour, Summarises):
         return np.sqrt(given[0])
-    return np.max(given, axis=0)
+    sides = zip(node.inputs[1:], given[1:], strict=True)
+    data = [rows for side, rows in sides if not (isinstance(side, Shuffle) and side.control)]
+    return np.max([given[0], *data], axis=0)
