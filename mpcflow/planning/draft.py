@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from mpcflow.compiler.program import Program
 from mpcflow.compiler.record import Decision, Picks
@@ -71,6 +72,14 @@ class Draft:
                 if high > max(_FAR_OFF * low, _MANY_ROWS):
                     return True
         return False
+
+    @cached_property
+    def estimated_rows(self) -> dict[int, float]:
+        """By physical step, the optimizer's estimates, if they hold for all of several joins."""
+        planned, outputs = upstream([self.logical.planned]), self.stateful.record.outputs
+        rows = {node: self.logical.estimates.rows(node) for node in planned}
+        joins = [rows[node] for node in planned if isinstance(node, Join)]
+        return {outputs[n.step]: r for n, r in rows.items() if r} if joins and all(joins) else {}
 
     @property
     def rows(self) -> float:

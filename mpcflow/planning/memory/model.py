@@ -32,6 +32,9 @@ _ROUTING_BYTES = 32  # for each row: its hash, its server and its place
 _P2P_COPIES = 4  # an outbox, its records, the messages of those, and the messages that come in
 # Times what is in use: freed memory is not given back at once, and less so with room to spare.
 _ALLOCATOR, _ROOMY_ALLOCATOR = 1.35, 1.55
+# Sources only stream through a task. Where little of them is sent, fewer and larger tasks do,
+# but estimates are given a margin, and may make a task at most so many times as large.
+_MARGIN, _MOST_SPARED = 2, 4
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ class Model:
     def __init__(self, draft: Draft) -> None:
         self.draft, self.volumes = draft, volumes(draft)
         self.bytes = max(draft.bytes, self._surely_sent())
+        if draft.estimated_rows and not self.may_grow:
+            self.bytes = min(self.bytes, max(self.bytes / _MOST_SPARED, _MARGIN * self._sent()))
         self._process = PROCESS_BYTES + _NUMBA_BYTES * is_large(rows=draft.rows, size=self.bytes)
 
     @property
@@ -76,6 +81,16 @@ class Model:
         """Whether a user's function may feed a stage that has no prediction."""
         calls = any(isinstance(node, Map) and not node.kernel.builtin for node in self.volumes)
         return calls and not all(is_known(load) for each in self.draft.rounds() for load in each)
+
+    def _sent(self) -> float:
+        """The most bytes that a round is estimated to send. A task gets a broadcast only once."""
+
+        def sent(stage: Shuffle) -> float:
+            sizes = self.volumes[stage].bytes
+            return sizes.max() if traits_of(stage, self.draft.p).to_all else sizes.sum()
+
+        rounds = (each for segment in self.draft.program.segments for each in segment.rounds)
+        return max((sum(map(sent, stages)) for stages in rounds), default=0)
 
     def _surely_sent(self) -> float:
         """The most bytes that a round sends of rows whose number is known, if not their servers."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from mpcflow.compiler.segments import Repeat, Segment
 from mpcflow.logical.schemas import schema_of, traits_of
-from mpcflow.physical.behaviour import AtMost, Concatenates, Groups, Summarises
+from mpcflow.physical.behaviour import AtMost, Concatenates, Groups, Packs, Summarises
 from mpcflow.physical.nodes import Map, Node, Shuffle, Slot, Source, upstream
 from mpcflow.planning.draft import Draft
 from mpcflow.predict.forecast import Forecast, Load, Pairing
@@ -118,6 +118,7 @@ def _volume(
         assert isinstance(node, Map)
         rows, peak = _computed(node, inputs), draft.forecast.peaks.get(node.step)
         total = peak.rows if peak else draft.forecast.step_rows.get(node.step)
+        total = draft.estimated_rows.get(node.step) if total is None else total
         if total is not None and rows.any():
             rows = _scaled(rows, total, load_of(node.inputs[0]).pairing)
     return Volume(rows, fixed, widths)
@@ -165,6 +166,8 @@ def _computed(node: Map, inputs: Sequence[Volume]) -> np.ndarray:
         return np.minimum(given[0], behaviour.rows)
     if isinstance(behaviour, Groups) and not behaviour.keys:
         return np.minimum(given[0], 1)
+    if isinstance(behaviour, Packs):
+        return np.ceil(given[0] / behaviour.rows)
     if isinstance(behaviour, Summarises):
         return np.sqrt(given[0])
     sides = zip(node.inputs[1:], given[1:], strict=True)
