@@ -47,6 +47,8 @@ def _usual_flows() -> Iterator[Flow]:
         yield facts.group_by(key).agg(least=("text", "min"), most=("float", "max"))
     yield facts.join(lookup.distinct("int", "text"), ["int", "text"], strategy="broadcast")
     yield facts.join(facts.select("int"), "int", strategy="skew", how="semi")
+    few = lookup.filter(col("row") < 10)
+    yield few.join(facts.union(facts).select("int"), "int", how="semi")  # sends its keys ahead
     functions = ("count", "sum", "mean", "var", "first", "count_distinct", "list")
     columns = ("int", "int32", "float", "decimal")
     totals = {f"{each} {column}": (column, each) for each in functions for column in columns}

@@ -196,16 +196,15 @@ class Lowering:
         key = fingerprint(logical[node])
         if key not in self._sizes:
             (first,) = self._in_first_turn(node)
-            size = self._statistics.size(
-                first, self._estimates and self._estimates.rows(logical[node])
-            )
+            expected = self._estimates.rows(logical[node]) if self._estimates else None
+            size = self._statistics.size(first, expected)
             self._sizes[key] = size if first is node else replace(size, most=None)
         return self._sizes[key]
 
     def _even_keys(
         self, logical: Mapping[Node, Node], node: Node, keys: Sequence[str]
     ) -> float | None:
-        return self._estimates and self._estimates.even_keys(logical[node], keys)
+        return self._estimates.even_keys(logical[node], keys) if self._estimates else None
 
     def _in_first_turn(self, *nodes: Node) -> list[Node]:
         """Lowered `nodes`, with the first states of the loops around them in place of theirs."""

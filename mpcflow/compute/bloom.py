@@ -90,5 +90,5 @@ def _passing(
             second = blocks[place, u(word + 1)] >> _bit(found, u(word + 1))
             rows[kept] = row
             kept += first & second & u(1)
-        left = np.int64(kept)
+        left = int(np.int64(kept))
     return rows[:left]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from mpcflow.logical.lowering import Size
 from mpcflow.logical.nodes import Join
 from mpcflow.logical.schemas import schema_of, source_bytes
 from mpcflow.optimizer.optimize import Optimized
-from mpcflow.physical.nodes import Final, Shuffle, upstream
+from mpcflow.physical.nodes import Final, Node, Shuffle, upstream
 from mpcflow.predict.forecast import Forecast, Load, Peak
 from mpcflow.predict.properties.widths import row_width
 from mpcflow.predict.sizes import is_misjudged
@@ -43,8 +43,12 @@ class Draft:
         return {**self.stateful.record.picks, operator.step: (strategy, "")}
 
     def sizes_shown(self) -> dict[bytes, Size]:
-        """By fingerprint, the sizes that lowering went by and that the turns have shown better."""
+        """By fingerprint, the sizes that lowering went by and that predicting has shown better."""
         record, sizes = self.stateful.record, {}
+        for side, estimated, rows in self._misestimated():
+            if rows < estimated:  # a sample may have missed some, and broadcasting many is costly
+                rows += estimated / _FAR_OFF**3
+                sizes[fingerprint(side)] = Size(rows, rows * row_width(schema_of(side)))
         for node in upstream([self.logical.planned]) if self.forecast.peaks else ():
             step = record.outputs[node.step]
             if isinstance(node, Final):
@@ -57,21 +61,19 @@ class Draft:
         return sizes
 
     def belies_estimates(self) -> bool:
-        """Whether a join went by estimates, but a side is predicted to have quite another size."""
-        record, known, estimates = (
-            self.stateful.record,
-            self.forecast.step_rows,
-            self.logical.estimates,
-        )
-        for node in upstream([self.logical.planned]):
-            if not isinstance(node, Join) or not all(map(estimates.rows, node.inputs)):
-                continue
-            for side in node.inputs:
-                assumed = estimates.rows(side) or 0
-                low, high = sorted([assumed, known.get(record.outputs[side.step], assumed)])
-                if high > max(_FAR_OFF * low, _MANY_ROWS):
-                    return True
-        return False
+        """Whether a join went by estimates, but a side is predicted to be far larger."""
+        return any(rows > assumed for _, assumed, rows in self._misestimated())
+
+    def _misestimated(self) -> Iterator[tuple[Node, float, float]]:
+        """The sides of joins whose estimates are far from their predictions, with both."""
+        outputs, estimates = self.stateful.record.outputs, self.logical.estimates
+        for join in upstream([self.logical.planned]):
+            if isinstance(join, Join) and all(map(estimates.rows, join.inputs)):
+                for side in join.inputs:
+                    assumed = estimates.rows(side) or 0
+                    rows = self.forecast.step_rows.get(outputs[side.step], assumed)
+                    if max(assumed, rows) > max(_FAR_OFF * min(assumed, rows), _MANY_ROWS):
+                        yield side, assumed, rows
 
     @cached_property
     def estimated_rows(self) -> dict[int, float]:

@@ -27,8 +27,10 @@ def result_rows(terms: Terms, sides: Sides) -> pa.Table:
         names = [name for name, source in sources.items() if source == side]
         if names:
             wanted = table.select([terms.origins[name][side] for name in names])
-            in_order = picked is not None and side == next(iter(sides)) and _ascends(picked)
-            taken = take_in_order(wanted, picked) if in_order else pick(wanted, picked)
+            if picked is not None and side == next(iter(sides)) and _ascends(picked):
+                taken = take_in_order(wanted, picked)
+            else:
+                taken = pick(wanted, picked)
             columns.update(zip(names, taken.columns, strict=True))
     table, picked = next(iter(sides.values()))
     rows = table.num_rows if picked is None else len(picked)

@@ -154,6 +154,21 @@ def test_estimates_choose_the_strategies_of_large_joins_unless_a_key_is_heavy(he
         assert sum(rows) < 10_000 or max(rows) < 2 * np.mean(rows)
 
 
+def test_few_groups_of_a_large_table_are_broadcast_once_a_plan_predicts_them():
+    items = pa.table({"ord": np.arange(1_200_000) // 4, "quantity": np.ones(1_200_000, np.int16)})
+    items = pa.concat_tables(
+        [items, pa.table({"ord": range(5), "quantity": [999] * 5}, items.schema)]
+    )
+    query = """SELECT count(*) AS n FROM items
+        JOIN (SELECT ord FROM items GROUP BY ord HAVING sum(quantity) > 300) USING (ord)"""
+    flow = mf.sql(query, {"items": items})
+    shown, quick = run_checked(flow, 16), flow._quick_plan({"p": 16}).run()
+    assert "broadcast" in [each["strategy"] for each in shown.report.to_dict()["operators"]]
+    for run in (shown, quick):
+        assert run.to_arrow()["n"].to_pylist() == [25]
+        assert sent(run.report) < 302_000  # the groups, and little else
+
+
 def test_p_goes_by_the_columns_that_are_read():
     wide = mf.range(10**7).with_columns(x=mf.col("id")).plan(predict="metadata").p
     column = pa.array(np.zeros(10**6))

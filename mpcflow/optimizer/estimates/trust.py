@@ -32,7 +32,7 @@ class Trusted:
     def rows(self, node: Node) -> float | None:
         """About how many rows the node has."""
         estimate = self._estimator(node) if node in self._trusted else None
-        return estimate and estimate.rows
+        return estimate.rows if estimate else None
 
     def even_keys(self, node: Node, keys: Sequence[str]) -> float | None:
         """At least about how many values `keys` have, if none of them is heavy."""
