@@ -43,6 +43,8 @@ def test_an_error_shows_its_place():
         ("with x as (select 1), x as (select 2) from x", "two queries are called 'x'"),
         ("select * from read_csv('t.csv')", "reads only the tables that it is given"),
         ("select * from 't.parquet'", "no table 't.parquet'"),
+        ("select arg_min_null(a, b) from t", "is not supported. Use first"),
+        ("select * from t join by (type mark) u on true", "the kind MARK is not supported"),
         ("select $day", "no value for the parameter 'day'"),
         ('select "\x1b[2J" from t', r"\x1b[2J"),
     ],

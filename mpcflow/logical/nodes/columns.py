@@ -98,13 +98,13 @@ class Project(Projection):
 
 @node
 class Table(Project):
-    """Where a query reads a table, which it calls `label`."""
+    """Where a query reads a table, which it calls `alias`."""
 
     name = "table"
-    label: str
+    alias: str
 
     def __str__(self) -> str:
-        return self.label
+        return self.alias
 
 
 @node

@@ -16,7 +16,7 @@ def name_joins(root: Node) -> Node:
         first = [tables[parent] for parent in node.inputs]
         if isinstance(node, Join) and node.label is None and any(first):
             node = replace(node, label="+".join(filter(None, first)).replace(".", "_"))
-        tables[node] = node.label if isinstance(node, Table) else next(filter(None, first), None)
+        tables[node] = node.alias if isinstance(node, Table) else next(filter(None, first), None)
         return node
 
     return rewrite([root], named)[0]

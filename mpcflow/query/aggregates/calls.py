@@ -101,6 +101,8 @@ def written(node: exp.Expr) -> Written:
         node = node.this
     if node.args.get("from_first") is False:
         raise unsupported(node, "FROM LAST", "Reverse the window's order.")
+    if node.args.get("include_nulls"):
+        raise unsupported(node, advice="Use first(value ORDER BY key).")
     args: list[exp.Expr] = []
     order, distinct = around.get(exp.WithinGroup), isinstance(node, exp.ArrayUniqueAgg)
     given = [node.args.get(key) for key in node.arg_types]

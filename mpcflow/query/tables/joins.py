@@ -84,6 +84,8 @@ def _clauses(join: exp.Join) -> set[str]:
 def _how(join: exp.Join) -> str:
     applies = join.this.args.get("outer") or join.this.args.get("cross_apply") is False
     keeps = applies or join.args.get("match_condition")  # Snowflake's ASOF JOIN is a left join
+    if join.kind not in ("", "INNER", "OUTER", "CROSS", "STRAIGHT_JOIN", *_HOWS):
+        raise unsupported(join, f"A join of the kind {join.kind}")
     return _HOWS.get(join.kind) or _HOWS.get(join.side) or ("left" if keeps else "inner")
 
 

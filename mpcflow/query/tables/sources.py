@@ -89,7 +89,7 @@ def _stored(node: exp.Table, scope: Scope) -> Result:
     pairs = zip(stored, names, strict=True)
     named = [old for old, name in pairs if catalog.is_named(name)] or stored[:1]
     used = stored if catalog.reads_all(node) else named
-    flow = apply(nodes.Table, flow, label=table, pairs=tuple((old, new[old]) for old in used))
+    flow = apply(nodes.Table, flow, alias=table, pairs=tuple((old, new[old]) for old in used))
     return Result(Rows(catalog, flow, scope.all_rows), fields)
 
 
