@@ -52,7 +52,7 @@ def _sent(target: Target, traits: Traits, sketch: Sketch, sides: Sequence[Sketch
     if traits.copies:
         sketch = sketch.thinned(target.rng, 16 * CAP // traits.copies)
     rows, servers = _routes(target, traits, sketch, sides)
-    whole = sketch.design.whole if traits.hashed and traits.keys == sketch.design.whole else ()
+    whole = traits.keys if traits.by_value and traits.keys == sketch.design.whole else ()
     arrived = sketch.select(target.wanted).with_design(whole=whole).moved(servers, rows)
     if (
         not traits.by_value
