@@ -149,14 +149,22 @@ class Analyzer:
         return self._chooses_as_scan and large and can_rule_out_skew(rows, drawn, p)
 
     def predict(
-        self, root: Node, stages: Sequence[Shuffle], sources: Sequence[Source] | None = None
+        self,
+        root: Node,
+        stages: Sequence[Shuffle],
+        sources: Sequence[Source] | None = None,
+        reach: Mapping[int, float] | None = None,
     ) -> Forecast:
-        """The estimators' loads of `stages` and of the result `root`, and the size of `sources`."""
+        """The estimators' loads of `stages` and of the result `root`, and the size of `sources`.
+
+        The scan also computes the steps in `reach`, which has their estimated rows.
+        """
+        statistics = self._statistics.reaching(reach) if reach else self._statistics
         if sources is None:
             sources = [node for node in upstream([*stages, root]) if isinstance(node, Source)]
         candidates = CandidateKeys(self._pilot, self.ancestry)
         sampler = None if self.mode == "choose" else self._sampler
-        return Forecaster(root, stages, sources, self._statistics, sampler, candidates).forecast()
+        return Forecaster(root, stages, sources, statistics, sampler, candidates).forecast()
 
 
 def _nothing_seen(node: Node) -> pa.Table | None:

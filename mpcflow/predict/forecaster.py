@@ -159,12 +159,13 @@ class Forecaster:
 
     def _needs_total(self, node: Node) -> bool:
         """Whether to count a node that is no stage: the result, a source or a filter."""
-        if not self._statistics.may_scan or isinstance(node, Shuffle):
+        statistics = self._statistics
+        if not statistics.may_scan or statistics.reach or isinstance(node, Shuffle):
             return False
         if isinstance(node, Source) and node.conditions:
             return False
         matters = node is self._root or rule_of(node).worth_counting or isinstance(node, Source)
-        return matters and self._statistics.ancestry(node).scannable and not self._facts(node).exact
+        return matters and statistics.ancestry(node).scannable and not self._facts(node).exact
 
     def _key_columns(self, stage: Shuffle) -> tuple[str, ...]:
         return () if stage.control else traits_of(stage, self._p).keys

@@ -21,6 +21,7 @@ from mpcflow.predict.rehearsal.seen import Held, Trust
 from mpcflow.predict.rehearsal.whole import no_surer_than, rehearse_whole
 from mpcflow.predict.rehearsal.work import MOST_BYTES, MOST_ROWS, Exploded, Failed, Stop
 from mpcflow.predict.rules.rule import is_opaque
+from mpcflow.predict.second_pass import SecondPass
 from mpcflow.predict.sketching.statistics import WHOLE_SAMPLE
 
 # The sources of a small flow have no more rows than this together, nor a third of the room.
@@ -72,7 +73,7 @@ class _Methods:
             return self._rehearsed()
         if may_sample and sum(map(is_function, upstream(vague))) > 1:
             return self._merged(self._by_key(), estimated)
-        return self._first_turns(estimated)
+        return self._first_turns(self._counted_again(estimated, vague))
 
     def _is_small(self) -> bool:
         rows = [reader.estimated_rows for reader in {s.reader for s in self._program.reads}]
@@ -96,6 +97,24 @@ class _Methods:
         widest = _VAGUE_BEHIND_FUNCTION if declared and self._is_small() else _VAGUE
         stages = (stage for stage in self._outline.stages if not stage.control)
         return [stage for stage in stages if _width(estimated.stages[stage.name]) > widest]
+
+    def _counted_again(self, first: Forecast, vague: Sequence[Shuffle]) -> Forecast:
+        """A second pass sends no more than the sources of a small flow hold."""
+        second = SecondPass(self._analyzer, first, SMALL_FLOW, self._room / 3)
+        found = second.forecast(self._outline.root, self._outline.stages, vague)
+        if found is None:
+            return first
+        loads = {
+            name: replace(_better(load, old), pairing=load.pairing or old.pairing)
+            for name, load in found.stages.items()
+            for old in [first.stages[name]]
+        }
+        return replace(
+            first,
+            stages={**first.stages, **loads},
+            output=_better(found.output, first.output),
+            step_rows={**first.step_rows, **found.step_rows},
+        )
 
     def _rehearsed(self) -> Forecast:
         """The estimators go on from where the rehearsal stops, or samples by key start over."""

@@ -102,7 +102,7 @@ def on_statistics(target: Target, *inputs: Sketch) -> Sketch:
     made = made.estimated(weakest.uncertainty.error, weakest.uncertainty.why)
     # What it decides, such as which keys are heavy, hangs on the luck of the run's own sample.
     rows = made.spread.rows.max()
-    return replace(made, spread=Spread(made.spread.rows, rows / 4, 2 * rows + target.p))
+    return replace(made, spread=Spread(made.spread.rows, 0, 2 * rows + target.p))
 
 
 def _most_calls(p: int) -> int:

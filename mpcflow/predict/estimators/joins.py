@@ -24,7 +24,7 @@ from mpcflow.predict.estimators.matching import (
 from mpcflow.predict.passes.reservoir import blank
 from mpcflow.predict.properties.ancestry import LARGE
 from mpcflow.predict.sketch.design import Cover
-from mpcflow.predict.sketch.sketch import CAP, Sketch, count_distinct
+from mpcflow.predict.sketch.sketch import CAP, MOST_COPIES, Sketch, count_distinct
 from mpcflow.predict.sketch.target import Target
 from mpcflow.predict.sketch.uncertainty import Grade
 from mpcflow.predict.sketch.union import together
@@ -55,7 +55,7 @@ def joined(
     sides = [left, right]
     kept = [LEFT] if behaviour.how == "semi" else _KEEPS_UNMATCHED.get(behaviour.how, [])
     # Rows of the output lie where those of a kept side do, or of one that is not a broadcast.
-    for side in kept or ([LEFT] if right.sketch.everywhere else []):
+    for side in kept or _copies_that_lead(sides):
         sides[side] = replace(sides[side], sketch=sides[side].sketch.on_every_server())
     join = _Join(target, behaviour, _on_the_same_servers(sides), refine)
     pieces = [] if behaviour.how == "anti" else [join.matched()]
@@ -67,6 +67,19 @@ def joined(
     found = [piece.heavy for piece in pieces if piece.heavy is not None]
     heavy = max(found, key=lambda heavy: heavy.keys[0].rows, default=None)
     return replace(both, heavy=heavy).with_design(cover=pieces[0].design.cover)
+
+
+def _copies_that_lead(sides: list[Side]) -> list[int]:
+    """The side of an inner join, if any, that is best taken as a copy on each server.
+
+    A sample finds its true partners in a whole side. The other way round they would be guessed.
+    """
+    for side in (LEFT, RIGHT):
+        mine, other = sides[side].sketch, sides[1 - side].sketch
+        guessed = mine.design.rate < 1 and sides[side].look_up is None and bool(sides[side].on)
+        if mine.everywhere and guessed and other.complete and 0 < len(mine) * mine.p <= MOST_COPIES:
+            return [side]
+    return [LEFT] if sides[RIGHT].sketch.everywhere else []
 
 
 def _on_the_same_servers(sides: list[Side]) -> list[Side]:
@@ -190,13 +203,17 @@ class _Join:
         return replace(sketch, heavy=heavy_keys(sketch, self._sides[side].on))
 
     def _drawn(self, side: int, weighted: Sketch, rows: np.ndarray) -> Sketch:
-        """At most a third of the pairs of `weighted`, which is those `rows` of the side."""
+        """Pairs of `weighted`, which is those `rows` of the side.
+
+        They are no more than the inputs' sketches have rows, or else a third of all.
+        """
         found, rng = self._match(side), self._target.rng
         sizes, order = np.bincount(found.groups), np.argsort(found.groups, stable=True)
         codes = found.codes.take(rows)
         ends = np.cumsum(met := sizes.take(codes))
         count = int(ends[-1]) if len(ends) else 0
-        share = min(1, max(_FEW_PAIRS, min(CAP, weighted.total / 3)) / max(count, 1))
+        given = sum(len(each.sketch) for each in self._sides)
+        share = min(1, min(CAP, max(_FEW_PAIRS, given, weighted.total / 3)) / max(count, 1))
         pairs = _some_of(count, share, rng)
         if share >= 1:
             owners = np.arange(len(rows)).repeat(met)

@@ -45,7 +45,12 @@ def inboxes(target: Target, sketch: Sketch, *sides: Sketch) -> Sketch:
 def _in_one_place(target: Target, traits: Traits, sketch: Sketch) -> Sketch:
     servers = np.full(len(sketch), traits.to_one or 0, np.int32)
     moved = replace(sketch.select(target.wanted), servers=servers, everywhere=traits.to_all)
-    return moved.recounted()
+    moved, before = moved.recounted(), sketch.spread
+    if sketch.design.rate < 1 or moved.uncertainty.counted or not before.rows.any():
+        return moved
+    # With no folds to tell, the sum is as unsure as the heaviest sender's rows were.
+    low, high = (moved.spread.high * end / before.rows.max() for end in (before.low, before.high))
+    return replace(moved, spread=Spread(moved.spread.rows, low, high))
 
 
 def _sent(target: Target, traits: Traits, sketch: Sketch, sides: Sequence[Sketch]) -> Sketch:

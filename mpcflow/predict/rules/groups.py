@@ -62,6 +62,8 @@ class GroupsRule(Rule[Groups], of=Groups):
             if design.spaced and behaviour.keys and is_sorted(sketch.table[behaviour.keys[0]]):
                 # Short runs of one key fall between the sampled rows, and look like single rows.
                 error += 1.5 * float(np.mean(hits == 1))
+        # Behind a join of samples, a row may stand for a small chance of one.
+        weights = np.minimum(weights, np.bincount(codes, sketch.weights))
         result = sketch.select(target.wanted if just_keys else ()).pick(first, weights)
         result = replace(result, heavy=None).with_design(hits=None, clusters=None, runs=False)
         if not just_keys:
@@ -73,7 +75,7 @@ class GroupsRule(Rule[Groups], of=Groups):
             )
         elif not all_there:
             result = result.with_design(
-                rate=len(first) / weights.sum() if len(first) else design.rate
+                rate=min(1, len(first) / weights.sum()) if len(first) else design.rate
             )
         if error or not behaviour.keys or result.uncertainty.grade is Grade.ESTIMATE:
             result = result.estimated(

@@ -21,6 +21,8 @@ from mpcflow.predict.sketch.uncertainty import Grade, Uncertainty
 
 # The most rows that a sketch keeps.
 CAP = 1 << 18
+# The most that it has with a copy of a broadcast on each server.
+MOST_COPIES = 4 * CAP
 
 
 class Unknown(Exception):
@@ -231,7 +233,7 @@ class Sketch:
         """With a copy of the rows for each server that holds them."""
         if not self.everywhere:
             return self
-        kept = self.thinned(np.random.default_rng(0), max(1, 4 * CAP // self.p))
+        kept = self.thinned(np.random.default_rng(0), max(1, MOST_COPIES // self.p))
         copies = kept.pick(np.tile(np.arange(len(kept)), self.p))
         servers = np.arange(self.p, dtype=np.int32).repeat(len(kept))
         return replace(copies, servers=servers, everywhere=False)
@@ -262,7 +264,8 @@ class Sketch:
         rows = np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))
         picked = self.pick(rows, np.full(count, ends[-1] / count))
         if picked.weights[0] <= self.weights.min():
-            return picked.estimated(0.02)
+            # The copies of a sampled row are one sighting of its values.
+            return picked.estimated(0.02).with_design(runs=self.design.runs or self.design.rate < 1)
         picked = picked.left_to_chance(np.random.default_rng(0))
         return picked.with_design(
             rate=self.design.rate * count_distinct(rows) / len(self), runs=True

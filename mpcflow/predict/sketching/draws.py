@@ -46,7 +46,8 @@ def draws_for(
         cap = CAP if own.statistic else min(most, CAP if own.source_rows <= CAP else usual)
         # Each task keeps up to `cap` rows. The ceiling bounds what they all return together.
         shrinks = rule.sample_by or rule.shrinks or own.statistic
-        ceiling = 1.0 if shrinks else min(1.0, cap / max(_few_rows(own, facts(node)), 1))
+        few = statistics.reach.get(node.step, 2 * _few_rows(own, facts(node))) / 2
+        ceiling = 1.0 if shrinks else min(1.0, cap / max(few, 1))
         salt = salt_of(scanner.seed, node)
         return Draw(in_order(node, needed[node]), cap, salt, ceiling, rule.sample_by)
 

@@ -86,16 +86,20 @@ class Sketcher:
                 sketch = (
                     self._of_drawn(target, drawn[node]) if node in drawn else self._derive(target)
                 )
-                if sketch.uncertainty.error > _HOPELESS:
+                if sketch.uncertainty.error > _HOPELESS and not self._gives_any_range(node):
                     raise Unknown("it rests on too many estimates")
                 self._keep(node, _held_to(self._facts(node), sketch))
             except Unknown as error:
                 self.failed[node] = str(error)
                 self.made.pop(node, None)
 
+    def _gives_any_range(self, node: Node) -> bool:
+        """Whether a wide range is better than none: it decides nothing, and no call was guessed."""
+        return self.methods.scans and not self.ancestry(node).functions
+
     def _keep(self, node: Node, sketch: Sketch) -> None:
         self.made[node] = sketch
-        if has_own_lineage(node):
+        if has_own_lineage(node) and sketch.uncertainty.error <= _HOPELESS:
             self._statistics.kept[self._statistics.lineage(node)] = sketch, self.methods.scans
 
     def _recall(self, node: Node) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
+from mpcflow.physical.nodes import Node, Shuffle
 from mpcflow.predict.graph import Memo
 from mpcflow.predict.passes.samples import Samples
 from mpcflow.predict.passes.scan import Scanner
@@ -20,7 +22,8 @@ class Statistics:
     """What all sketchers of one plan share.
 
     `kept` has the latest sketch of each lineage, and whether a scan made it. `totals` has the
-    rows of the lineages that a scan has counted.
+    rows of the lineages that a scan has counted. `reach` has the estimated rows of the steps that
+    a second pass computes.
     """
 
     scanner: Scanner
@@ -32,3 +35,14 @@ class Statistics:
     lineage: Memo[int] = field(default_factory=lambda: Memo(lineage_of))
     kept: dict[int, tuple[Sketch, bool]] = field(default_factory=dict)
     totals: dict[int, int] = field(default_factory=dict)
+    reach: Mapping[int, float] = field(default_factory=dict)
+
+    def reaching(self, reach: Mapping[int, float]) -> Statistics:
+        """For a scan that also computes the steps in `reach`. What it learns is its own."""
+
+        def ancestry(node: Node, *inputs: Ancestry) -> Ancestry:
+            own = ancestry_of(node, *inputs)
+            sends_data = isinstance(node, Shuffle) and not node.control
+            return replace(own, scannable=True) if node.step in reach and not sends_data else own
+
+        return replace(self, ancestry=Memo(ancestry), kept={}, totals={}, reach=reach)
