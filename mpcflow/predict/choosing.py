@@ -23,6 +23,8 @@ from mpcflow.predict.sketching.sketcher import Sketcher
 
 # A load within this factor of the mean is even.
 _EVEN = 1.3
+# One side of a join may be less even than both together, unless it has only a few rows.
+_EVEN_STAGE, _FEW_ROWS = 1.6, 5000
 # A later algorithm must cost less than this share of an earlier one's.
 _CLEARLY_LESS = 0.8
 # Estimates that may be off by more than this factor decide nothing.
@@ -48,6 +50,7 @@ class _Trial:
     share: float  # (IN + OUT)/p
     risky: bool  # the samples are too small to rule out skew
     stages: int
+    lopsided: bool  # one of the stages is uneven by itself
 
     @property
     def excess(self) -> float:
@@ -63,7 +66,8 @@ class _Trial:
         # A key's rows of all stages go to one server, so chance adds them together.
         chance = 3 * math.sqrt(self.stages * self.mean) + 3
         allowed = (_EVEN - 1) * self.share + chance
-        return self.load <= _EVEN * self.mean + chance and self.excess <= allowed
+        together = self.load <= _EVEN * self.mean + chance and self.excess <= allowed
+        return together and not self.lopsided
 
     @property
     def objection(self) -> str:
@@ -157,7 +161,13 @@ def _try(sketcher: Sketcher, strategy: str, root: Node, inputs: Sequence[Node]) 
     risky = any(_is_too_uncertain(sketcher, stage, dealt) for stage in stages) or any(
         _hidden_pairs(sketcher, node) > _MOST_HIDDEN * max(share, dealt) for node in own
     )
-    return _Trial(strategy, load, mean, output, share, risky, len(stages))
+    lopsided = any(_is_lopsided(sketcher.made[stage].spread.rows) for stage in stages)
+    return _Trial(strategy, load, mean, output, share, risky, len(stages), lopsided)
+
+
+def _is_lopsided(rows: np.ndarray) -> bool:
+    mean = rows.mean()
+    return bool(rows.sum() > _FEW_ROWS and rows.max() > _EVEN_STAGE * mean + 3 * math.sqrt(mean))
 
 
 def _is_too_uncertain(sketcher: Sketcher, stage: Shuffle, dealt: float) -> bool:

@@ -15,6 +15,9 @@ _HEAVY = 1 / 20
 # Up to √p keys of at most this part rarely meet on a server. Even keys show a few by chance, and
 # a layout for them alone would cost every row a look-up.
 _MILD = 1 / 3
+# A side's rows count as if it had this many times as many, so that a small side is even too. It is
+# taken to have at least this part of the input.
+_SIDE_SLACK, _LEAST_SIDE = 2, 1 / 16
 # Fewer sampled rows than this are chance.
 _LEAST_SEEN = 4
 # The sizes of a cell that are tried, in shares. Small cells pack evenly, large ones copy less.
@@ -45,6 +48,11 @@ def _shares(totals: Totals, terms: Terms, p: int) -> np.ndarray:
     return np.array([size / p + math.sqrt(output / p), (size + output) / p])
 
 
+def _side_shares(totals: Totals, p: int) -> np.ndarray:
+    """What a server may receive of each side."""
+    return _SIDE_SLACK * np.maximum(totals.rows, max(1, _LEAST_SIDE * totals.rows.sum())) / p
+
+
 def _generous(census: Census, totals: Totals) -> np.ndarray:
     """A key that is heavy on one side may have rows on the other that the sample missed."""
     return census.rows + totals.unit / np.sqrt(census.seen + 1)
@@ -53,6 +61,7 @@ def _generous(census: Census, totals: Totals) -> np.ndarray:
 def _weights(census: Census, totals: Totals, terms: Terms, p: int) -> np.ndarray:
     """Each key's rows or pairs in shares, whichever is more; 0 if it was seen only by chance."""
     rows = (census.rows[:, LEFT] + census.rows[:, RIGHT]) * p / max(1, totals.rows.sum())
+    rows = np.maximum(rows, (census.rows / _side_shares(totals, p)).max(axis=1))
     generous = _generous(census, totals)
     pairs = generous[:, LEFT] * generous[:, RIGHT] * (not terms.filters)
     weights = np.maximum(rows, pairs / max(_shares(totals, terms, p)[1], 1 / p))
@@ -77,8 +86,11 @@ def lay_out(
     if terms.filters:
         rows[:, RIGHT] = generous[:, RIGHT] = np.minimum(rows[:, RIGHT], p)
     best = (math.inf, keys, keys)
+    # A cell of a side that is small beside the other still gets under half its mean load.
+    sides = _side_shares(totals, p)
+    least = np.ceil(2 * _SIDE_SLACK * rows / sides * (sides < shares[0] / 2)).max(axis=1)
     for size in _CELL_SIZES:
-        shapes = _shapes(generous, most, size * shares, pairing, p)
+        shapes = _shapes(generous, most, size * shares, least, pairing, p)
         costs = _cell_loads(rows, shapes, pairing) / shares
         both, cells = costs.sum(axis=1), shapes.prod(axis=1)
         servers = _pack(np.argsort(-both, kind="stable"), both, cells, p)  # the largest cells first
@@ -96,11 +108,12 @@ def _cell_loads(rows: np.ndarray, shapes: np.ndarray, pairing: bool) -> np.ndarr
 
 
 def _shapes(
-    rows: np.ndarray, most: np.ndarray, limits: np.ndarray, pairing: bool, p: int
+    rows: np.ndarray, most: np.ndarray, limits: np.ndarray, least: np.ndarray, pairing: bool, p: int
 ) -> np.ndarray:
-    """For each key, the grid that copies least among those whose cells make few enough pairs."""
+    """For each key, the grid that copies least among those with enough cells, and small ones."""
     left, right = rows.T
     cells = np.ceil(np.maximum(pairing * left * right / limits[1], (left + right) / limits[0]))
+    cells = np.maximum(cells, least)
     shapes, split = np.ones(rows.shape, np.int64), np.flatnonzero(cells > 1)
     cells = np.minimum(cells[split, None], p).astype(np.int64)
     shapes[split] = _least_copying(rows[split], most[split], cells, p)
