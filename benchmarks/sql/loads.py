@@ -4,13 +4,15 @@
 
 For each query: C, as a share of the unoptimized plan's; the most by which C changes when tables
 and conditions are written in another order; and, with Zipf keys in lineitem and orders, the worst
-ratio of a large data stage's L to its mean.
+ratio of a large data stage's L to its mean. Queries are planned as `collect` plans them, or with
+--scan as `plan` does.
 """
 
 import argparse
 import random
 import statistics
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,8 +60,10 @@ def skewed(paths: dict[str, str]) -> dict[str, Any]:
     return {name: mf.from_data(table) for name, table in tables.items()}
 
 
-def _report(text: str, tables: dict[str, Any], p: int, **options: Any) -> dict[str, Any]:
-    return mf.sql(text, tables).plan(p, **options).run().report.to_dict()
+def _report(text: str, tables: dict[str, Any], *, scan: bool, **options: Any) -> dict[str, Any]:
+    flow = mf.sql(text, tables)
+    plan = flow.plan(**options) if scan else flow._quick_plan(options)
+    return plan.run().report.to_dict()
 
 
 def _worst_stage(report: dict[str, Any]) -> tuple[float, str]:
@@ -76,8 +80,9 @@ def main() -> None:
     suites.add_options(parser, scale=0.1)
     parser.add_argument("-p", type=int, default=16)
     parser.add_argument("--orders", type=int, default=3, help="other orders to try (default 3)")
+    parser.add_argument("--scan", action="store_true", help="plan as plan() does")
     options = parser.parse_args()
-    paths, p = suites.tables(options, "tpch"), options.p
+    paths, report = suites.tables(options, "tpch"), partial(_report, scan=options.scan, p=options.p)
     tables, zipf_tables = {n: mf.read_parquet(path) for n, path in paths.items()}, skewed(paths)
     print(
         "| query | C | of unoptimized | in other orders | Zipf: L / mean |\n|---|--:|--:|--:|--:|"
@@ -85,10 +90,10 @@ def main() -> None:
     found = []
     for name, text in suites.queries(options).items():
         texts = [text, *(shuffled(text, seed) for seed in range(options.orders))]
-        sent, *others = (_report(each, tables, p)["measured"]["C"] for each in texts)
-        share = sent / _report(text, tables, p, optimize=False)["measured"]["C"]
+        sent, *others = (report(each, tables)["measured"]["C"] for each in texts)
+        share = sent / report(text, tables, optimize=False)["measured"]["C"]
         change = max((abs(other / sent - 1) for other in others), default=0)
-        ratio, stage = _worst_stage(_report(text, zipf_tables, p))
+        ratio, stage = _worst_stage(report(text, zipf_tables))
         print(f"| {name} | {sent:,} | {share:.3f} | {change:.0%} | {ratio:.2f} {stage} |")
         found.append((share, change, ratio))
     shares, changes, ratios = zip(*found, strict=True)
