@@ -31,6 +31,8 @@ from mpcflow.predict.sketching.statistics import Statistics
 
 # Sixteen folds can agree by luck.
 _LEAST_ERROR = 0.01
+# A range this wide says all that a wider one would.
+_MOST_ERROR = math.log(1e6)
 
 
 class Forecaster:
@@ -299,7 +301,8 @@ class Forecaster:
 
 def _estimate(sketch: Sketch, facts: Facts, *, by_place: bool) -> Load:
     """A router that may go `by_place` in a part may spread true parts better than short samples."""
-    spread, factor = sketch.spread, math.exp(max(sketch.uncertainty.error, _LEAST_ERROR))
+    error = min(max(sketch.uncertainty.error, _LEAST_ERROR), _MOST_ERROR)
+    spread, factor = sketch.spread, math.exp(error)
     rows, low, high = spread.rows, spread.low / factor, spread.high * factor + 1
     if by_place and not sketch.complete:
         low = min(low, sketch.total / sketch.p / factor)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -34,7 +35,13 @@ class FiltersRule(Rule[Filters], of=Filters):
         numbered = sketch.table.append_column(number, pa.array(np.arange(len(sketch))))
         kernel, _ = _numbered(target.node, target.wanted)
         rows = target.once(numbered, kernel=kernel)[number].to_numpy()
-        kept = replace(sketch.acted_on().select(target.wanted).pick(rows), heavy=None)
+        # Noise in the values matters most to a filter that keeps only the extremes.
+        noise, rarity = (
+            sketch.uncertainty.value_error,
+            math.log((len(sketch) + 1) / (len(rows) + 1)),
+        )
+        tested = sketch.with_uncertainty(value_error=noise * (1 + min(noise, 1) * rarity))
+        kept = replace(tested.acted_on().select(target.wanted).pick(rows), heavy=None)
         return kept.left_of(sketch).recounted(sketch.spread)
 
 

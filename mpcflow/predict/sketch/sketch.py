@@ -170,14 +170,17 @@ class Sketch:
             )
             shape = np.ones(p) if before is None or self.everywhere else before.rows
             spread = from_folds(table[0].astype(float), table[1:], self.design.rate, shape)
-            # A few more sampled rows, or any at all, could have come up.
-            spread = replace(spread, high=spread.high + 3 * self._typical_weight())
+            spread = replace(spread, high=spread.high + self.unseen)
         if self.everywhere:
             spread = replace(spread, rows=np.full(p, own[0]))
         return replace(self, spread=spread).with_uncertainty(counted=exact and own.max() < 2**53)
 
-    def _typical_weight(self) -> float:
-        return float(self.weights.mean()) if len(self) else 1 / max(self.design.rate, 1e-12)
+    @property
+    def unseen(self) -> float:
+        """The weight of a few more sampled rows, or of any at all, which could have come up."""
+        if self.design.rate >= 1:
+            return 0.0
+        return 3 * float(self.weights.mean() if len(self) else 1 / max(self.design.rate, 1e-12))
 
     def parts(self) -> Iterator[tuple[int, pa.Table]]:
         """Each server with its rows."""

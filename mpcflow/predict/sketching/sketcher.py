@@ -147,7 +147,7 @@ class Sketcher:
         else:
             sketch = _guarded(partial(self._by_rule, target, inputs), node, inputs)
         missed = max(each.uncertainty.missed for each in [sketch, *inputs])
-        return sketch.with_uncertainty(missed=missed)
+        return _if_dry(sketch, inputs).with_uncertainty(missed=missed)
 
     def _by_rule(self, target: Target, inputs: list[Sketch]) -> Sketch:
         if isinstance(target.node, Shuffle):
@@ -182,6 +182,14 @@ def _guarded(rule: Callable[[], Sketch], node: Node, inputs: Sequence[Sketch]) -
         reason = str(error) if isinstance(error, MpcflowError) else summary(error)
         first_line = reason.partition("\n")[0]
         raise Unknown(f"a try on a sample failed: {first_line}") from None
+
+
+def _if_dry(sketch: Sketch, inputs: Sequence[Sketch]) -> Sketch:
+    """A sample with no rows left may have as many as its inputs' samples could have missed."""
+    if len(sketch) or sketch.uncertainty.grade > Grade.ESTIMATE:
+        return sketch
+    high = max(each.unseen if len(each) else each.spread.high for each in [sketch, *inputs])
+    return replace(sketch, spread=replace(sketch.spread, high=high))
 
 
 def _held_to(facts: Facts, sketch: Sketch) -> Sketch:
