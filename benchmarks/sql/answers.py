@@ -8,6 +8,7 @@ It exits with 1 if a query is refused or its answer differs.
 import argparse
 import sys
 import time
+from dataclasses import dataclass
 from typing import Any
 
 import duckdb
@@ -30,16 +31,58 @@ def oracle(paths: dict[str, str]) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _errors(report: dict[str, Any]) -> list[tuple[str, float | None]]:
-    """The factor by which each large data stage's L was missed. None for any unknown stage."""
-    found: list[tuple[str, float | None]] = []
-    for stage in (stage for each in report["rounds"] for stage in each["stages"]):
-        predicted, measured = stage["predicted"]["L"], stage["measured"]["L"]
-        if predicted is None:
-            found.append((stage["name"], None))
-        elif not stage["control"] and sum(stage["measured"]["rows"]) > _LARGE_STAGE:
-            found.append((stage["name"], max(predicted / measured, measured / max(predicted, 1))))
-    return found
+@dataclass(frozen=True)
+class _Stage:
+    """A stage of a report."""
+
+    name: str
+    predicted: dict[str, Any]
+    load: int
+    is_large: bool
+
+    @property
+    def factor(self) -> float:
+        """By which L was missed."""
+        predicted = self.predicted["L"]
+        return max(predicted / max(self.load, 1), self.load / max(predicted, 1))
+
+    @property
+    def holds(self) -> bool:
+        """Whether L is in its range, below its bound, or just as counted."""
+        figures = self.predicted
+        low = {"estimate": figures.get("low"), "bound": 0}.get(figures["basis"], figures["L"])
+        return low <= self.load <= figures.get("high", figures["L"])
+
+    @property
+    def fault(self) -> str | None:
+        if self.predicted["L"] is None:
+            return f"{self.name} unknown"
+        if not self.holds:
+            return f"{self.name} {self.factor:.1f}×, against its {self.predicted['basis']}"
+        return f"{self.name} {self.factor:.1f}×" if self.is_large and self.factor > 1.5 else None
+
+
+def _stages(report: dict[str, Any]) -> list[_Stage]:
+    return [
+        _Stage(
+            stage["name"],
+            stage["predicted"],
+            stage["measured"]["L"],
+            not stage["control"] and sum(stage["measured"]["rows"]) > _LARGE_STAGE,
+        )
+        for each in report["rounds"]
+        for stage in each["stages"]
+    ]
+
+
+def _summary(stages: list[_Stage]) -> str:
+    known = [stage for stage in stages if stage.predicted["L"] is not None]
+    near = [stage.factor <= 1.5 for stage in known if stage.is_large]
+    held = [stage.holds for stage in known if stage.predicted["basis"] == "estimate"]
+    return (
+        f"{len(stages) - len(known)} of {len(stages)} stages unknown; {sum(near)} of {len(near)} "
+        f"large ones within 1.5×; {sum(held)} of {len(held)} ranges held"
+    )
 
 
 def _checked(got: Rows, expected: Rows) -> tuple[bool, str]:
@@ -59,33 +102,30 @@ def main() -> None:
     options = parser.parse_args()
     queries, paths = suites.queries(options), suites.tables(options, options.suite)
     flows = {name: mf.read_parquet(path) for name, path in paths.items()}
-    duck, failed, errors = oracle(paths), [], []
+    duck, failed, stages = oracle(paths), set(), []
     for name, text in queries.items():
         expected = rows_of(duck.sql(text).to_arrow_table())
         for p in options.p:
-            started = time.process_time()
+            started, remarks = time.process_time(), []
             try:
                 flow = mf.sql(text, flows)
-                run = flow.plan(p).run() if options.predict else None
-                got = rows_of(flow.collect(p=p) if run is None else run.to_arrow())
+                if options.predict:
+                    plan = flow.plan(p)
+                    remarks.append(f"planned in {time.process_time() - started:.1f} s")
+                    run = plan.run()
+                    stages += (own := _stages(run.report.to_dict()))
+                    remarks += [_summary(own), *filter(None, (stage.fault for stage in own))]
+                got = rows_of(run.to_arrow() if options.predict else flow.collect(p=p))
             except mf.MpcflowError as error:
-                same, verdict, run = False, f"REFUSED: {error}", None
+                same, verdict = False, f"REFUSED: {error}"
             else:
                 same, verdict = _checked(got, expected)
-            failed += [] if same else [name]
-            own = [] if run is None else _errors(run.report.to_dict())
-            errors += [error for _, error in own]
-            missed = [f"{s} {f'{e:.1f}×' if e else 'unknown'}" for s, e in own if not e or e > 1.5]
-            seconds = time.process_time() - started
-            print(
-                f"{name} p={p} {seconds:.1f} s, {len(expected)} rows: {verdict}", *missed, sep="; "
-            )
-    print(f"\n{len(queries) - len(set(failed))} of {len(queries)} queries give DuckDB's answer.")
-    if known := [error for error in errors if error]:
-        near = sum(error <= 1.5 for error in known) / len(known)
-        print(
-            f"{errors.count(None)} stages unknown; of {len(known)} large, {near:.1%} within 1.5×."
-        )
+            failed |= set() if same else {name}
+            took = f"{time.process_time() - started:.1f} s of CPU"
+            print(f"{name} p={p} {took}, {len(expected)} rows: {verdict}", *remarks, sep="; ")
+    print(f"\n{len(queries) - len(failed)} of {len(queries)} queries give DuckDB's answer.")
+    if stages:
+        print(f"{_summary(stages)}.")
     sys.exit(bool(failed))
 
 

@@ -40,7 +40,7 @@ class FiltersRule(Rule[Filters], of=Filters):
             sketch.uncertainty.value_error,
             math.log((len(sketch) + 1) / (len(rows) + 1)),
         )
-        tested = sketch.with_uncertainty(value_error=noise * (1 + min(noise, 1) * rarity))
+        tested = sketch.with_uncertainty(value_error=noise * (1 + 2 * min(noise, 1) * rarity))
         kept = replace(tested.acted_on().select(target.wanted).pick(rows), heavy=None)
         return kept.left_of(sketch).recounted(sketch.spread)
 
