@@ -27,6 +27,7 @@ from mpcflow.predict.passes.footprint import TooLargeToRead
 from mpcflow.predict.passes.samples import SampleCache
 from mpcflow.predict.passes.scan import Scanner
 from mpcflow.predict.program import forecast_program
+from mpcflow.predict.second_pass import count_vague
 from mpcflow.runtime.executors.executor import Executor
 from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.task.failures import step_of
@@ -61,7 +62,9 @@ class Planner:
         """It starts again if a column shows its type, or the workers cannot read so much."""
         while True:
             try:
-                return self._draft(p, mode, picks or {})
+                draft = self._draft(p, mode, picks or {})
+                forecast = count_vague(draft.program, self.analyzer(p, mode), draft.forecast)
+                return replace(draft, forecast=forecast)
             except TypeLearned as lesson:
                 self.learn(lesson)
             except TooLargeToRead:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+# An estimate whose range is wider than this factor is worth more work.
+VAGUE = 2
+_FEW_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,20 @@ class Load:
     heavy_keys: Sequence[HeavyKey] = ()
     distinct_keys: int | None = None  # if counted exactly
     pairing: Pairing | None = None  # of the join that the rows go into
+
+    @property
+    def width(self) -> float:
+        """The factor between the ends of the range. That of a few rows hardly counts."""
+        if self.basis != "estimate":
+            return 0 if self.basis == "exact" else math.inf
+        return ((self.high or 0) + _FEW_ROWS) / ((self.low or 0) + _FEW_ROWS)
+
+
+def narrower(found: Load, estimated: Load) -> Load:
+    """The one with the narrower range. With none in either, a bound and the first reason."""
+    if found.width == estimated.width == math.inf:
+        return replace(estimated, why=found.why or estimated.why)
+    return min(found, estimated, key=lambda load: load.width)
 
 
 @dataclass(frozen=True)

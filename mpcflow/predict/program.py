@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from mpcflow.physical.nodes import Node, Shuffle, Source, rewrite, upstream
 from mpcflow.predict.analyzer import Analyzer
 from mpcflow.predict.by_key.sampling import KeySampler
 from mpcflow.predict.findings import Findings
-from mpcflow.predict.forecast import Forecast, Load, Peak, PredictedRound
+from mpcflow.predict.forecast import VAGUE, Forecast, Load, Peak, PredictedRound, narrower
 from mpcflow.predict.graph import Unpredictable, has_opaque_router, is_function
 from mpcflow.predict.properties.ancestry import SMALL
 from mpcflow.predict.rehearsal.reached import as_node
@@ -21,15 +20,14 @@ from mpcflow.predict.rehearsal.seen import Held, Trust
 from mpcflow.predict.rehearsal.whole import no_surer_than, rehearse_whole
 from mpcflow.predict.rehearsal.work import MOST_BYTES, MOST_ROWS, Exploded, Failed, Stop
 from mpcflow.predict.rules.rule import is_opaque
-from mpcflow.predict.second_pass import SecondPass
 from mpcflow.predict.sketching.statistics import WHOLE_SAMPLE
+from mpcflow.runtime.executors.executor import Executor
 
 # The sources of a small flow have no more rows than this together, nor a third of the room.
 SMALL_FLOW = 1 << 22
-# An estimate whose range is wider than this factor is worth a rehearsal. So is a less wide one
-# behind a declared function, which must not be predicted worse than an undeclared one.
-_VAGUE, _VAGUE_BEHIND_FUNCTION = 2, 1.1
-_FEW_ROWS = 50
+# A vague estimate is worth a rehearsal. So is a less wide one behind a declared function, which
+# must not be predicted worse than an undeclared one.
+_VAGUE_BEHIND_FUNCTION = 1.1
 # A function that makes more than so many rows of one leaves too few rows for a sample.
 _MOST_GROWTH = 1000
 
@@ -39,6 +37,11 @@ def forecast_program(program: Program, analyzer: Analyzer, spared: Collection[in
     return _Methods(program, analyzer, spared).forecast()
 
 
+def room_of(executor: Executor) -> float:
+    """The bytes that a rehearsal may hold. To and from a worker they are copied."""
+    return min(MOST_BYTES, executor.resources.most_bytes / (1 if executor.shares_memory else 3))
+
+
 class _Methods:
     def __init__(self, program: Program, analyzer: Analyzer, spared: Collection[int]) -> None:
         self._program, self._analyzer, self._spared = program, analyzer, spared
@@ -46,12 +49,7 @@ class _Methods:
         self._nodes = upstream([*self._outline.stages, self._outline.root])
         self._feeding = set(upstream(self._outline.stages))
         self._uncalled = dict.fromkeys(spared, "")  # with the reason, by step
-
-    @property
-    def _room(self) -> float:
-        """The bytes that a rehearsal may hold. To and from a worker they are copied."""
-        executor = self._scanner.executor
-        return min(MOST_BYTES, executor.resources.most_bytes / (1 if executor.shares_memory else 3))
+        self._room = room_of(self._scanner.executor)
 
     def forecast(self) -> Forecast:
         """The estimators come first where they may do, as they cost the least."""
@@ -73,7 +71,7 @@ class _Methods:
             return self._rehearsed()
         if may_sample and sum(map(is_function, upstream(vague))) > 1:
             return self._merged(self._by_key(), estimated)
-        return self._first_turns(self._counted_again(estimated, vague))
+        return self._first_turns(estimated)
 
     def _is_small(self) -> bool:
         rows = [reader.estimated_rows for reader in {s.reader for s in self._program.reads}]
@@ -94,27 +92,9 @@ class _Methods:
     def _vague(self, estimated: Forecast) -> list[Shuffle]:
         """The data stages with no figure, or with a wide range."""
         declared = any(map(is_function, self._feeding))
-        widest = _VAGUE_BEHIND_FUNCTION if declared and self._is_small() else _VAGUE
+        widest = _VAGUE_BEHIND_FUNCTION if declared and self._is_small() else VAGUE
         stages = (stage for stage in self._outline.stages if not stage.control)
-        return [stage for stage in stages if _width(estimated.stages[stage.name]) > widest]
-
-    def _counted_again(self, first: Forecast, vague: Sequence[Shuffle]) -> Forecast:
-        """A second pass sends no more than the sources of a small flow hold."""
-        second = SecondPass(self._analyzer, first, SMALL_FLOW, self._room / 3)
-        found = second.forecast(self._outline.root, self._outline.stages, vague)
-        if found is None:
-            return first
-        loads = {
-            name: replace(_better(load, old), pairing=load.pairing or old.pairing)
-            for name, load in found.stages.items()
-            for old in [first.stages[name]]
-        }
-        return replace(
-            first,
-            stages={**first.stages, **loads},
-            output=_better(found.output, first.output),
-            step_rows={**first.step_rows, **found.step_rows},
-        )
+        return [stage for stage in stages if estimated.stages[stage.name].width > widest]
 
     def _rehearsed(self) -> Forecast:
         """The estimators go on from where the rehearsal stops, or samples by key start over."""
@@ -184,13 +164,13 @@ class _Methods:
             loads = {stage.name: found.loads[stage, turns] for stage in stages}
             for name in loads.keys() - first.keys():
                 other = estimated.stages.get(name, Load())
-                first[name] = loads[name] = _better(loads[name], other)
+                first[name] = loads[name] = narrower(loads[name], other)
             rounds.append(PredictedRound(loads, turns[-1] + 1 if turns else None))
         totals = {node.step: rows for (node, turns), rows in found.totals.items() if not any(turns)}
         return replace(
             estimated,
             stages={stage.name: first[stage.name] for stage in self._outline.stages},
-            output=_better(found.output, estimated.output),
+            output=narrower(found.output, estimated.output),
             step_rows={**totals, **estimated.step_rows},
             rounds=rounds,
             cut=found.cut,
@@ -201,20 +181,6 @@ class _Methods:
 
 def _unpredictable(node: Node, why: str) -> Unpredictable:
     return Unpredictable(schema=schema_of(node), step=-node.step, why=why)
-
-
-def _width(load: Load) -> float:
-    """The factor between the ends of a load's range. That of a few rows hardly counts."""
-    if load.basis != "estimate":
-        return 0 if load.basis == "exact" else math.inf
-    return ((load.high or 0) + _FEW_ROWS) / ((load.low or 0) + _FEW_ROWS)
-
-
-def _better(found: Load, estimated: Load) -> Load:
-    """The one with the narrower range. With none in either, a bound and the first reason."""
-    if _width(found) == _width(estimated) == math.inf:
-        return replace(estimated, why=found.why or estimated.why)
-    return min(found, estimated, key=_width)
 
 
 def _filled_in(whole: Findings, sampled: Findings) -> Findings:
