@@ -49,7 +49,10 @@ class _Methods:
         self._nodes = upstream([*self._outline.stages, self._outline.root])
         self._feeding = set(upstream(self._outline.stages))
         self._uncalled = dict.fromkeys(spared, "")  # with the reason, by step
-        self._room = room_of(self._scanner.executor)
+
+    @property
+    def _room(self) -> float:
+        return room_of(self._scanner.executor)
 
     def forecast(self) -> Forecast:
         """The estimators come first where they may do, as they cost the least."""
