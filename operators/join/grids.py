@@ -88,7 +88,8 @@ def lay_out(
     best = (math.inf, keys, keys)
     # A cell of a side that is small beside the other still gets under half its mean load.
     sides = _side_shares(totals, p)
-    least = np.ceil(2 * _SIDE_SLACK * rows / sides * (sides < shares[0] / 2)).max(axis=1)
+    is_small = totals.rows < totals.rows.sum() / 4
+    least = np.ceil(2 * _SIDE_SLACK * rows / sides * is_small).max(axis=1)
     for size in _CELL_SIZES:
         shapes = _shapes(generous, most, size * shares, least, pairing, p)
         costs = _cell_loads(rows, shapes, pairing) / shares

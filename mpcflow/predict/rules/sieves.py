@@ -33,11 +33,10 @@ class PacksRule(Rule[Packs], of=Packs):
     def sketch(self, target: Target, inputs: Sequence[Sketch], side_of: SideOf) -> Sketch:
         (given,), p, schema = inputs, target.p, schema_of(target.node)
         rows = np.ceil(given.spread.rows / self.behaviour.rows)
-        low, high = (end / self.behaviour.rows for end in (given.spread.low, given.spread.high))
         nulls = {name: pa.nulls(p, schema.field(name).type) for name in target.wanted}
         table = pa.table(nulls) if nulls else blank(p)
         made = of_rows(table, np.arange(p, dtype=np.int32), p, Grade.ESTIMATE)
-        made = replace(made, weights=rows, spread=Spread(rows, low, high + 1))
+        made = replace(made, weights=rows, spread=Spread.certain(rows))
         return made.estimated(given.uncertainty.error + 0.02, "from the number of keys")
 
 
