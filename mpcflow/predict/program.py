@@ -37,7 +37,12 @@ def forecast_program(program: Program, analyzer: Analyzer, spared: Collection[in
     return _Methods(program, analyzer, spared).forecast()
 
 
-def room_of(executor: Executor) -> float:
+def small_flow(executor: Executor) -> tuple[float, float]:
+    """The most rows and bytes that the sources of a small flow have."""
+    return SMALL_FLOW, _room_of(executor) / 3
+
+
+def _room_of(executor: Executor) -> float:
     """The bytes that a rehearsal may hold. To and from a worker they are copied."""
     return min(MOST_BYTES, executor.resources.most_bytes / (1 if executor.shares_memory else 3))
 
@@ -52,7 +57,7 @@ class _Methods:
 
     @property
     def _room(self) -> float:
-        return room_of(self._scanner.executor)
+        return _room_of(self._scanner.executor)
 
     def forecast(self) -> Forecast:
         """The estimators come first where they may do, as they cost the least."""

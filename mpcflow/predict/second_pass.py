@@ -18,7 +18,7 @@ from mpcflow.predict.analyzer import Analyzer
 from mpcflow.predict.forecast import VAGUE, Forecast, narrower
 from mpcflow.predict.graph import Memo, Unpredictable, inputs_of, stays
 from mpcflow.predict.passes.footprint import TooLargeToRead
-from mpcflow.predict.program import SMALL_FLOW, room_of
+from mpcflow.predict.program import small_flow
 from mpcflow.predict.properties.ancestry import calls_user
 from mpcflow.predict.rehearsal.work import MOST_ROWS
 from mpcflow.predict.rules.rule import rule_of
@@ -54,8 +54,7 @@ class _SecondPass:
     def __init__(self, analyzer: Analyzer, first: Forecast) -> None:
         self._analyzer, self._first = analyzer, first
         self._calls_user = Memo(calls_user)
-        self._rows: float = SMALL_FLOW
-        self._size = room_of(analyzer.scanner.executor) / 3
+        self._rows, self._size = small_flow(analyzer.scanner.executor)
 
     def forecast(self, root: Node, stages: Sequence[Shuffle]) -> Forecast | None:
         """Figures for the vague stages in reach, the control stages on the way, and all later."""

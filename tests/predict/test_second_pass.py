@@ -49,7 +49,7 @@ def test_it_is_counted_on_a_cluster(busy_customers, cluster):
 @pytest.mark.parametrize(
     "limits",
     [
-        {(second_pass, "SMALL_FLOW"): 10},
+        {(program, "SMALL_FLOW"): 10},
         {(second_pass, "_SURPRISE"): 0, (second_pass, "_SLACK"): 10},
     ],
     ids=["it would send too much", "a join gives far too much"],
