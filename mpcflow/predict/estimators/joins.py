@@ -120,7 +120,7 @@ class _Join:
         if not semi:
             self._sides[side] = with_costly_keys(self._sides[side], self._sides[1 - side])
         found = self._match(side)
-        factors = found.likely if semi else found.degrees
+        factors = found.chances if semi else found.degrees
         weighted = self._weighted(side, factors)
         if semi or not self._gives[1 - side]:
             return replace(weighted, table=self._columns({side: weighted.table}, self._paired))

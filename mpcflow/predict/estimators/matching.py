@@ -64,6 +64,18 @@ class Match:
     scale: np.ndarray | float = 1.0
     error: float = 0.0
     guessed: bool = False
+    met: np.ndarray | None = None  # the rows that the guess covers, but whose partners were seen
+
+    @property
+    def chances(self) -> np.ndarray:
+        """`likely`, with as much as it takes moved from the doubtful rows to those that `met`."""
+        if self.met is None:
+            return self.likely
+        weighted = self.rows.weights * self.likely
+        doubtful = ~self.met & (self.likely < 1)
+        moved = (self.rows.weights - weighted)[self.met].sum()
+        left = max(0, 1 - moved / max(weighted[doubtful].sum(), 1e-12))
+        return np.where(self.met, 1, np.where(doubtful, self.likely * left, self.likely))
 
     @cached_property
     def degrees(self) -> np.ndarray:
@@ -212,4 +224,5 @@ def _guessed(
     largest = rare_pairs.max() / max(pairs / mine.p, 1)
     luck = min(largest, 1) * (0.3 + math.log(max(1, degree / max(average, 1e-3))))
     error = 0.05 + luck + error * rare_pairs.sum() / max(pairs, 1)
-    return replace(seen, codes=codes, likely=likely, scale=scale, error=error, guessed=True)
+    guess = replace(seen, codes=codes, likely=likely, scale=scale, error=error, guessed=True)
+    return replace(guess, met=rare & (seen.codes >= 0))
