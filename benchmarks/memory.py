@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import mpcflow as mf
-from benchmarks.speed_engines import start_cluster
+from benchmarks.speed.engines import start_cluster
 from mpcflow import col
 
 PAYLOAD = [f"v{i}" for i in range(7)]

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 import mpcflow as mf
-from benchmarks.speed_data import data_folder, prepare
-from benchmarks.speed_engines import Mpcflow
+from benchmarks.speed.data import data_folder, prepare
+from benchmarks.speed.engines import Mpcflow
 from benchmarks.timing import medians
 
 

@@ -22,7 +22,7 @@ import sqlglot
 from sqlglot import exp
 
 import mpcflow as mf
-from benchmarks.speed_data import zipf
+from benchmarks.speed.data import zipf
 from benchmarks.sql import suites
 
 _LARGE_STAGE = 10_000

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from benchmarks.contender import Contender, Turn, serve
-from benchmarks.speed_engines import Spark, start_cluster
+from benchmarks.speed.engines import Spark, start_cluster
 from benchmarks.sql import suites
 from benchmarks.sql.comparing import Rows, difference
 

@@ -66,7 +66,7 @@ def test_ranges(rng, monkeypatch, keep_empty):
 
 def test_sorting_by_code(rng):
     for size in SIZES:
-        agreed(index._sort_by_code, codes_below(rng, 9, size), 11)
+        agreed(index.sort_by_code, codes_below(rng, 9, size), 11)
 
 
 def test_dropping_repeats(rng):

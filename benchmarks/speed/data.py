@@ -1,8 +1,6 @@
 """The speed benchmark's inputs, as Parquet files. They are made once, from a fixed seed."""
 
 import shutil
-import subprocess
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +13,6 @@ import pyarrow.parquet as pq
 FILES, LEAST_FILE_ROWS = 8, 150_000
 FACTS, KEYS, EDGES, VERTICES = 16_000_000, 4_000_000, 1_500_000, 100_000
 SERIES = 100_000
-TPCH_TABLES = ("customer", "lineitem", "nation", "orders", "region", "supplier")
 
 
 def zipf(rng: np.random.Generator, exponent: float, values: int, rows: int) -> np.ndarray:
@@ -74,17 +71,6 @@ def _tables(scale: float) -> dict[str, Callable[[np.random.Generator], pa.Table]
     }
 
 
-def _tpch(name: str, scale: float) -> pa.Table:
-    """A table from tpchgen-cli, with its string views as strings: Dask cannot join the views."""
-    tool = Path(sysconfig.get_path("scripts")) / "tpchgen-cli"
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["-s", str(scale), "--tables", name, "--output-dir", folder]
-        subprocess.run([tool, "parquet", *options], check=True, capture_output=True)
-        table = pq.read_table(folder)
-    fields = [f.with_type(pa.string()) if f.type == pa.string_view() else f for f in table.schema]
-    return table.cast(pa.schema(fields))
-
-
 def data_folder(scale: float = 1.0) -> Path:
     return Path(tempfile.gettempdir()) / f"mpcflow-benchmark-{scale:g}"
 
@@ -97,10 +83,7 @@ def prepare(folder: Path, scale: float, names: tuple[str, ...]) -> None:
         staged = folder / f"{name}.partial"
         shutil.rmtree(staged, ignore_errors=True)
         staged.mkdir(parents=True)
-        if name in TPCH_TABLES:
-            table = _tpch(name, scale)
-        else:
-            table = _tables(scale)[name](np.random.default_rng(list(name.encode())))
+        table = _tables(scale)[name](np.random.default_rng(list(name.encode())))
         step = max(LEAST_FILE_ROWS, -(-table.num_rows // FILES))
         for part, start in enumerate(range(0, table.num_rows, step)):
             pq.write_table(table.slice(start, step), staged / f"part-{part}.parquet")

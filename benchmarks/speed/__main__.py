@@ -23,8 +23,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.contender import Contender, Turn, serve
-from benchmarks.speed_data import data_folder, prepare
-from benchmarks.speed_engines import ENGINES
+from benchmarks.speed.data import data_folder, prepare
+from benchmarks.speed.engines import ENGINES
 
 # For each job: the engines' method, its tables, and its other arguments.
 JOBS: dict[str, tuple[str, tuple[str, ...], tuple[Any, ...]]] = {
