@@ -21,6 +21,7 @@ import dask
 from dask.tokenize import normalize_token
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker, get_worker, rejoin, secede
+from distributed.comm import CommClosedError
 from distributed.system import MEMORY_LIMIT
 
 from mpcflow.base.errors import MpcflowError
@@ -240,7 +241,8 @@ class Cluster(Executor):
                 "and the client is open, and run again."
             ) from error
         except OSError as error:
-            if self._client.status == "running" and "Timed out" not in str(error):
+            is_lost = isinstance(error, CommClosedError) or "Timed out" in str(error)
+            if self._client.status == "running" and not is_lost:
                 raise
             raise MpcflowError(
                 f"the Dask scheduler cannot be reached: {error}. Check that it is up."
