@@ -48,7 +48,7 @@ def total(values, function="sum", p=2):
     return mf.from_data({"v": values}).agg(x=("v", function)).collect(p=p)["x"]
 
 
-@pytest.mark.parametrize("p", PS)
+@pytest.mark.parametrize("p", [1, 2, 7, 20])
 @settings(max_examples=3)
 @given(tables, keys)
 def test_groups_equal_duckdbs(p, table, by):

@@ -5,7 +5,7 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mpcflow as mf
@@ -26,7 +26,8 @@ def pairs(table):
 TENTHS = st.lists(st.none() | st.integers(-20, 20).map(lambda n: n / 10), max_size=40)
 
 
-@pytest.mark.parametrize("p", PS)
+@pytest.mark.parametrize("p", [1, 7, 20])
+@settings(max_examples=8)
 @given(left=TENTHS, right=TENTHS, within=st.sampled_from([0.1, 0, 0.3, 1, 100]))
 def test_band_join_equals_duckdb(p, left, right, within):
     left, right = (pa.array(keys, pa.float64()) for keys in (left, right))

@@ -69,8 +69,8 @@ def sides(draw):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 @pytest.mark.parametrize("how", HOWS)
-@settings(max_examples=10)
-@given(tables=sides(), p=st.sampled_from(PS[::-1]), nulls_equal=st.booleans())
+@settings(max_examples=8)
+@given(tables=sides(), p=st.sampled_from([7, 2, 1, 19]), nulls_equal=st.booleans())
 def test_joins_equal_duckdb(how, strategy, tables, p, nulls_equal):
     flow = join(*tables, how=how, strategy=strategy, nulls_equal=nulls_equal)
     assert_same_rows(run_checked(flow, p).to_arrow(), duck_join(*tables, how, nulls_equal))

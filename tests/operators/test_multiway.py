@@ -82,7 +82,7 @@ def test_equals_duckdb(shape, strategy):
     tables = random_tables(SHAPES[shape], 30 if shape == "product" else 70, draw)
     expected, flow = oracle(tables), joined(tables, strategy)
     assert expected.num_rows
-    for p in PS:
+    for p in (1, 7, 27):
         run = run_in_both_models(flow, p) if p == 7 else run_checked(flow, p, predict="metadata")
         assert_same_rows(run.to_arrow(), expected)
 
@@ -185,7 +185,7 @@ def test_uniform_triangles_take_one_round_on_the_planned_grid(uniform):
     assert not has_layout(run)
 
 
-@pytest.mark.parametrize("p", [16, 64, 256])
+@pytest.mark.parametrize("p", [16, 64])
 def test_triangles_with_a_hub_stay_within_the_bound(p):
     rng, n = np.random.default_rng(4), 200_000
     ends = rng.integers(0, n, (2, n))

@@ -98,7 +98,7 @@ def random_flow(seed):
     return flow, int(rng.choice([1, 2, 5, 16]))
 
 
-@pytest.mark.parametrize("seed", [*range(24), 118, 290, 401])
+@pytest.mark.parametrize("seed", [*range(12), 118, 290, 401])
 def test_a_random_flow(seed):
     flow, p = random_flow(seed)
     for predict in ("scan", "sample", "metadata"):

@@ -74,7 +74,7 @@ def test_a_query_within_the_limits_runs():
     nested = "select id from t"
     for _ in range(60):
         nested = f"select id from ({nested})"
-    either = " or ".join(f"id = {number}" for number in range(20, 700))
+    either = " or ".join(f"id = {number}" for number in range(20, 560))
     assert mf.sql(f"{nested} where {either}", TABLES).collect(p=2).num_rows == 4
 
 

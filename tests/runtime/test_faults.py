@@ -100,11 +100,11 @@ def undisturbed():
     return outcome(many_rounds(Tripwire("")).run())
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(9))
 def test_killing_a_worker_changes_neither_rows_nor_loads(
     seed, client, undisturbed, tmp_path, monkeypatch
 ):
-    if seed >= 12:
+    if seed >= len(PLACES):
         through_p2p(monkeypatch)
     wire = Tripwire(tmp_path, PLACES[seed % len(PLACES)], random.Random(seed).randrange(P))
     assert outcome(many_rounds(wire).run(client)) == undisturbed

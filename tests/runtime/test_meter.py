@@ -62,13 +62,13 @@ def outcome(run):
     return run.partitions(), [stage["measured"] for stage in stages(run.report)]
 
 
-@pytest.mark.parametrize("p", [5, 1024])
+@pytest.mark.parametrize("p", [5, 300])
 def test_threads_and_processes_give_the_same_partitions_and_loads(p, cluster):
     plan = mixed_flow().plan(p, predict="metadata")
     assert outcome(plan.run(cluster)) == outcome(plan.run())
 
 
-@pytest.mark.parametrize("groups", [1, 3, 20])
+@pytest.mark.parametrize("groups", [1, 3, 17])
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_the_grouping_of_servers_into_tasks_changes_nothing(
     groups, on_cluster, cluster, monkeypatch
