@@ -133,7 +133,8 @@ class Dask:
     def as_of(self, events: str, prices: str) -> Rows:
         left, right = (self.dd.read_parquet(path).set_index("t") for path in (events, prices))
         joined = self.dd.merge_asof(left, right, left_index=True, right_index=True, by="k")
-        return self._reduce(joined, {"a": "sum", "b": "sum"})
+        whole = joined.map_partitions(lambda part: part)  # or Dask prunes `by` away, and fails
+        return self._reduce(whole, {"a": "sum", "b": "sum"})
 
     def median(self, events: str) -> Rows:
         groups = self.dd.read_parquet(events).groupby("k")["a"].median().reset_index()
