@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import mpcflow as mf
 from mpcflow.operators import combining
-from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models, stages
+from tests.helpers import assert_same_rows, duck, run_checked, run_in_both_models, stages
 from tests.operators.order_inputs import keys, measured, mixed, tables
 
 SQL = {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mpcflow as mf
 from mpcflow.operators import band_join
-from tests.helpers import PS, assert_same_rows, duck, run_checked, run_in_both_models
+from tests.helpers import assert_same_rows, duck, run_checked, run_in_both_models
 
 
 def band(left, right, within):

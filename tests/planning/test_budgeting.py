@@ -72,7 +72,7 @@ def test_three_keys_reach_at_most_three_servers():
 @pytest.mark.parametrize("strategy", ["auto", "hash"])
 def test_ten_billion_output_rows_are_refused_before_any_data_stage(strategy):
     left, right = (mf.from_data({"k": np.zeros(100_000, int), v: np.arange(100_000)}) for v in "ab")
-    error = refusal(left.join(right, "k", strategy=strategy), 16, budget=10_000_000)
+    error = refusal(left.join(right, "k", strategy=strategy), 16, budget=100_000_000)
     assert "10,000,000,000 rows" in str(error)
 
 
