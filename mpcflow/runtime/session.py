@@ -132,7 +132,8 @@ class Session:
         """Once a session has met many rows, all its later jobs count as large."""
         nodes = upstream([node for job in jobs for node in job.nodes])
         readers = {node.reader for node in nodes if isinstance(node, Source)}
-        self._large |= is_large(rows=sum(reader.estimated_rows for reader in readers))
+        rows = sum(reader.estimated_rows for reader in readers)
+        self._large |= is_large(rows=rows, warm=self.deployment.executor.is_warm)
         tuning = Tuning.of(large=self._large, spills=self.deployment.layout.spills)
         if tuning.reuses_memory:
             expect_large_arrays()

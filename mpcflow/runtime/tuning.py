@@ -10,11 +10,16 @@ from mpcflow.base.errors import MpcflowError
 from mpcflow.compute.jit.decorator import LARGE_JOB_ROWS
 
 _LARGE_JOB_BYTES = 64 * LARGE_JOB_ROWS
+_WARM_SHARE = 0.1
 
 
-def is_large(*, rows: float, size: float = 0) -> bool:
-    """Whether a job that deals with so many rows, or `size` bytes, is a large one."""
-    return rows > LARGE_JOB_ROWS or size > _LARGE_JOB_BYTES
+def is_large(*, rows: float, size: float = 0, warm: bool = False) -> bool:
+    """Whether a job that deals with so many rows, or `size` bytes, is a large one.
+
+    Workers are `warm` once they have run one: they have the compiler loaded, so fewer rows do.
+    """
+    share = _WARM_SHARE if warm else 1
+    return rows > share * LARGE_JOB_ROWS or size > _LARGE_JOB_BYTES
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,19 @@ import pyarrow as pa
 import pytest
 
 import mpcflow as mf
+from mpcflow.compute.jit import decorator
 from mpcflow.compute.jit.decorator import compiled, use_compiled
 from mpcflow.runtime import progress, session, tuning
 from mpcflow.runtime.executors import cluster as cluster_executor
 from tests.helpers import wait_until
 
 SEEN = pa.schema({"compiled": pa.bool_()})
+
+
+@pytest.fixture(autouse=True)
+def cold_workers(monkeypatch):
+    monkeypatch.setattr(cluster_executor, "_warm", set())
+    monkeypatch.setattr(decorator, "_called", set())
 
 
 @pytest.fixture(params=["threads", "cluster"])
@@ -43,6 +50,15 @@ def test_the_size_or_the_clients_setting_decides(setting, rows, expected, client
     monkeypatch.setattr(tuning, "LARGE_JOB_ROWS", 100)
     with dask.config.set({"mpcflow.compile": setting}):
         assert compiles(mf.range(rows), client) == expected
+
+
+@pytest.mark.compiled
+def test_after_a_large_job_a_tenth_of_its_rows_are_enough(client, monkeypatch):
+    monkeypatch.setattr(tuning, "LARGE_JOB_ROWS", 100)
+    assert not compiles(mf.range(11), client)
+    mf.range(101).shuffle(mf.Hash("id")).plan(2, predict="metadata").run(client)
+    assert compiles(mf.range(11), client)
+    assert not compiles(mf.range(10), client)
 
 
 def test_a_few_wide_rows_are_a_large_job(monkeypatch):

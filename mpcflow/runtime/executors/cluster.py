@@ -14,7 +14,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import cloudpickle
 import dask
@@ -41,6 +41,7 @@ from mpcflow.runtime.tuning import Tuning
 _POLL_SECONDS = 5.0
 # The workers of each client that are known to have this version.
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+_warm: WeakSet[Client] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -133,8 +134,15 @@ class Cluster(Executor):
             self._client.subscribe_topic(topic, lambda event: say_compiling())
         return topic
 
+    @property
+    def is_warm(self) -> bool:
+        return self._client in _warm
+
     def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:
-        topic = self._compiling_topic if tuning.compiles else ""
+        topic = ""
+        if tuning.compiles:
+            topic = self._compiling_topic
+            _warm.add(self._client)
         try:
             return _Pickled(cloudpickle.dumps(pipeline), tuning, topic)
         except Exception as error:  # an object's own __reduce__ chooses what to raise

@@ -32,6 +32,11 @@ class Executor(ABC):
     def shares_memory(self) -> bool:
         return self.resources.in_process
 
+    @property
+    @abstractmethod
+    def is_warm(self) -> bool:
+        """Whether an earlier job has made the workers load compiled loops."""
+
     @abstractmethod
     def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:
         """The pipeline as it goes into a task."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import dask
 
-from mpcflow.compute.jit.decorator import compiled_loops
+from mpcflow.compute.jit.decorator import compiled_loops, loops_run
 from mpcflow.runtime.executors.executor import Executor, Key, Sealed
 from mpcflow.runtime.layout import Resources
 from mpcflow.runtime.metering.meter import Output
@@ -29,6 +29,10 @@ class Threads(Executor):
 
         threads = dask.config.get("num_workers", None) or CPU_COUNT
         self.resources = Resources(1, threads, MEMORY_LIMIT, in_process=True)
+
+    @property
+    def is_warm(self) -> bool:
+        return loops_run() > 0
 
     def seal(self, pipeline: Pipeline, tuning: Tuning) -> Sealed:
         def run_here(task: Assignment, values: Sequence[Any]) -> Output:
