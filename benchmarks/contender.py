@@ -51,7 +51,8 @@ class Contender:
         self._child = psutil.Popen([sys.executable, "-m", *arguments], text=True, **pipes)
 
     def take_turn(self, job: str) -> Turn:
-        print(job, file=self._child.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # it has ended, and its errors will say why
+            print(job, file=self._child.stdin, flush=True)
         peak = 0
         with ThreadPoolExecutor(1) as pool:
             reply = pool.submit(next, (x for x in self._child.stdout if x.startswith(_REPLY)), None)

@@ -19,6 +19,7 @@ from mpcflow.physical.kernel import Part
 from mpcflow.physical.server import Server
 
 _LARGE_GROUP = 64  # rows that repay a call of NumPy
+_COUNTED = 1 << 12
 _MOST_GROUPS = 1 << 15  # NumPy sorts 16 bits by counting
 
 
@@ -53,12 +54,23 @@ class SortValues(LocalSort):
         values = column.to_numpy()
         values = values.take(runs.argsort(stable=True)) if runs.any() else values.copy()
         for start, stop in list(pairwise(prefix_sums(sizes).tolist()))[::2]:
-            values[start:stop].sort()
+            _sort(values[start:stop])
         mask = None if nulls is None else np.tile([False, True], len(groups)).repeat(sizes)
         keys = take(keys.select(self._keys), ranked.repeat(sizes[::2] + sizes[1::2]))
         columns = {key: keys[key] for key in self._keys}
         columns[self._column] = pa.array(values, mask=mask).view(table[self._column].type)
         return pa.table(columns).select(table.column_names)
+
+
+def _sort(values: np.ndarray) -> None:
+    """Sort in place. Many integers that lie close together are counted instead."""
+    if len(values) > _COUNTED and values.dtype.kind in "iu":
+        low, high = int(values.min()), int(values.max())
+        if high - low < min(len(values), np.iinfo(values.dtype).max):
+            counts = np.bincount((values - low).astype(np.intp, copy=False))
+            values[:] = (np.arange(len(counts), dtype=values.dtype) + low).repeat(counts)
+            return
+    values.sort()
 
 
 def _number_type(kind: pa.DataType) -> pa.DataType | None:

@@ -57,3 +57,14 @@ def test_nanoseconds_are_kept():
     times = pa.array([2**60 + 1, 2**60 + 5], pa.timestamp("ns"))
     median = mf.from_data({"t": times}).agg(m=col("t").median()).collect(p=2)["m"]
     assert median.cast(pa.int64()).to_pylist() == [2**60 + 3]
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "span"),
+    [("int8", -128, 256), ("int8", -100, 127), ("uint64", 2**64 - 9, 9), ("int64", -5, 10**6)],
+)
+def test_large_groups_of_integers_at_the_ends_of_their_type(kind, low, span):
+    values = pa.array([low + n * n % span if n % 7 else None for n in range(20_000)], kind)
+    selected = [f"quantile_disc(x, {q}::double)" for q in SHARES]
+    measures = [Measure(f"q{i}", "quantile", ("x",), (q, "discrete")) for i, q in enumerate(SHARES)]
+    _check(pa.table({"x": values}), (), measures, selected, 2)
