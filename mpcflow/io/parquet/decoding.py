@@ -16,7 +16,7 @@ from mpcflow.io import hive
 from mpcflow.io.dealing import Piece, overlapping
 from mpcflow.io.files import File
 from mpcflow.io.parquet import int96
-from mpcflow.io.parquet.footer import REMOTE_BUFFER, Footer, arrow_reader, opened
+from mpcflow.io.parquet.footer import REMOTE_BUFFER, Footer, arrow_reader, opened, shared_footer
 from mpcflow.io.schemas import convert, widen
 
 _BATCH_ROWS = 1 << 20
@@ -67,8 +67,9 @@ class _OpenFile:
     def __init__(self, stretch: Stretch, columns: Columns, source: Any) -> None:
         self._stretch, self._columns, self._source = stretch, columns, source
         self._file = file = stretch.member.file
-        parquet = arrow_reader(file, source, stretch.footer and stretch.footer.metadata)
-        self._footer = stretch.footer or Footer(parquet.metadata, parquet.schema_arrow)
+        known = stretch.footer or shared_footer(file, source)
+        parquet = arrow_reader(file, source, known and known.metadata)
+        self._footer = known or Footer(parquet.metadata, parquet.schema_arrow)
         # By the columns that they leave encoded.
         self._readers: dict[tuple[str, ...], pq.ParquetFile] = {(): parquet}
         if self._footer.metadata.num_rows != stretch.member.rows:

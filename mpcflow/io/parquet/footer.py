@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from mpcflow.io.files import File, reading
 
 # Pages are fetched a buffer at a time as they are decoded, so a huge row group is never held.
 _LOCAL_BUFFER, REMOTE_BUFFER = 64 << 10, 4 << 20
+_SHARED_FILE_BYTES = 64 << 20
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -145,6 +147,19 @@ def read_footer(file: File) -> Footer:
         if not footer.ranges:
             checked(footer.stored, file)
         return footer
+
+
+def shared_footer(file: File, source: Any) -> Footer | None:
+    """The footer of a large local file, which many tasks read: a process parses it once."""
+    if not file.local or file.size < _SHARED_FILE_BYTES:
+        return None
+    status = os.fstat(source.fileno())
+    return _footer_as_of(file, (status.st_ino, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=4)
+def _footer_as_of(file: File, stamp: object) -> Footer:
+    return read_footer(file)
 
 
 def _leaf_count(kind: pa.DataType) -> int:

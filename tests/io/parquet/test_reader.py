@@ -1,12 +1,14 @@
 import datetime as dt
 import math
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import mpcflow as mf
+from mpcflow.io.parquet import footer
 from tests.io.scans import parts, reader_of, whole
 
 
@@ -155,3 +157,16 @@ def test_a_huge_row_group_is_never_held_whole(stored):
     before = pa.total_allocated_bytes()
     scan = reader_of(mf.read_parquet(path)).scan(["n"], 100, range(100), ())
     assert max(pa.total_allocated_bytes() - before for _ in scan.read()) < 24_000_000
+
+
+def test_tasks_share_a_large_files_footer_until_it_is_written_again(stored, monkeypatch):
+    monkeypatch.setattr(footer, "_SHARED_FILE_BYTES", 0)
+    flow = mf.read_parquet(path := stored({"n": [1, 2, 3, 4]}))
+    monkeypatch.setattr(footer, "read_footer", parse := mock.Mock(wraps=footer.read_footer))
+    for _ in range(3):
+        assert whole(flow)["n"].to_pylist() == [1, 2, 3, 4]
+    assert parse.call_count == 1
+    (path.parent / "new").write_bytes(path.read_bytes())
+    (path.parent / "new").replace(path)
+    assert whole(flow).num_rows == 4
+    assert parse.call_count == 2
