@@ -77,18 +77,20 @@ def _passing(
     servers: np.ndarray,
     hashes: np.ndarray,
 ) -> np.ndarray:
-    """Two words at a time, each pass on the rows that are left, so that no loop has a branch."""
+    """Two words for all rows, then the others for the few that are left. No loop has a branch."""
     u = np.uint64
-    rows, left = np.arange(len(hashes)), len(hashes)
-    for word in range(0, WORDS, 2):
-        kept = u(0)
-        for i in range(left):
-            row = rows[i]
-            found, server = hashes[u(row)], np.uint32(servers[u(row)])
-            place = starts[server] + _block(found, counts[server])
-            first = blocks[place, u(word)] >> _bit(found, u(word))
-            second = blocks[place, u(word + 1)] >> _bit(found, u(word + 1))
-            rows[kept] = row
-            kept += first & second & u(1)
-        left = int(np.int64(kept))
-    return rows[:left]
+    rows, left, kept = np.empty(len(hashes), np.int64), u(0), u(0)
+    for row in range(len(hashes)):
+        found, server = hashes[row], np.uint32(servers[row])
+        place = starts[server] + _block(found, counts[server])
+        first, second = blocks[place, 0] >> _bit(found, u(0)), blocks[place, 1] >> _bit(found, u(1))
+        rows[left] = row
+        left += first & second & u(1)
+    for row in rows[:left]:
+        found, server = hashes[u(row)], np.uint32(servers[u(row)])
+        place, passes = starts[server] + _block(found, counts[server]), u(1)
+        for word in range(2, WORDS):
+            passes &= blocks[place, word] >> _bit(found, u(word))
+        rows[kept] = row
+        kept += passes
+    return rows[:kept]

@@ -63,6 +63,8 @@ def column_bytes(column: pa.ChunkedArray) -> int:
 def _chunk_bytes(array: pa.Array) -> int:
     if (offsets := text_offsets(array)) is not None:
         return int(offsets[-1] - offsets[0]) + LENGTH_BYTES * len(array)
+    if views.is_view(array.type) and len(array) and not array.null_count:
+        return int(views.lengths(array).sum()) + LENGTH_BYTES * len(array)
     return int(_value_bytes(array).sum())
 
 
