@@ -1,5 +1,6 @@
 """Small flows are rehearsed whole: at any depth, in every turn, and within limits."""
 
+import dask
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -247,3 +248,12 @@ def test_on_a_cluster_functions_are_rehearsed_on_the_workers(cluster):
 
     flow = mf.range(99).shuffle("id").map_partitions(on_a_worker, schema="same").shuffle("id")
     assert "rehearsed whole" in notes(flow.plan(2, client=cluster))
+
+
+@pytest.mark.filterwarnings("error:Sending large graph")
+def test_dask_does_not_blame_the_user_for_a_rehearsals_rows(cluster):
+    flow = mf.range(200_000)
+    for name in "abc":
+        flow = flow.shuffle("id", name=name).map_partitions(lambda part: part[1:], schema="same")
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "200kB"}):
+        assert "rehearsed whole" in notes(flow.shuffle("id").plan(2, client=cluster))

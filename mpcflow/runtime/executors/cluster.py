@@ -157,6 +157,11 @@ class Cluster(Executor):
             return value
         return super().refer(value, tasks)
 
+    def call(self, calls: Sequence[tuple[Callable[[Any], Any], Any]]) -> list[Any]:
+        # A rehearsal's rows are bounded, and Dask's advice on large graphs is not for the user.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return super().call(calls)
+
     def run(
         self,
         tasks: Mapping[Key, Any],
