@@ -73,14 +73,6 @@ class Footer:
             if any(column(leaf).physical_type == "INT96" for leaf in leaves)
         ]
 
-    @cached_property
-    def fragment(self) -> Any:
-        """The metadata alone as a part of a dataset, with which Arrow tests statistics."""
-        from pyarrow.dataset import ParquetFileFormat  # which imports pandas, if it is there
-
-        self.metadata.write_metadata_file(alone := pa.BufferOutputStream())
-        return ParquetFileFormat().make_fragment(alone.getvalue())
-
     def groups(self) -> Iterator[pq.RowGroupMetaData]:
         return map(self.metadata.row_group, range(self.metadata.num_row_groups))
 

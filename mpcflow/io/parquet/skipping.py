@@ -85,8 +85,12 @@ def passing_groups(footer: Footer, tests: Sequence[Test]) -> list[int]:
         else:
             filters.append(_filter(test))
     if filters and len(groups):
+        from pyarrow.dataset import ParquetFileFormat  # which imports pandas, if it is there
+
+        footer.metadata.write_metadata_file(alone := pa.BufferOutputStream())
         with suppress(pa.ArrowException):
-            kept = footer.fragment.subset(reduce(operator.and_, filters)).row_groups
+            whole = ParquetFileFormat().make_fragment(alone.getvalue())
+            kept = whole.subset(reduce(operator.and_, filters)).row_groups
             groups = np.intersect1d(groups, np.array([group.id for group in kept], np.int64))
     return groups.tolist()
 
