@@ -19,7 +19,7 @@ from mpcflow.physical.kernel import Part
 from mpcflow.physical.server import Server
 
 _LARGE_GROUP = 64  # rows that repay a call of NumPy
-_COUNTED = 1 << 12
+_COUNTED = 1 << 12  # rows that repay a look at their range
 _MOST_GROUPS = 1 << 15  # NumPy sorts 16 bits by counting
 
 

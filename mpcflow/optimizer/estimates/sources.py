@@ -71,9 +71,11 @@ class Sources:
         # A run of one value is one sighting. If there are only a few long ones, few were missed.
         hits = np.unique_counts(hashes[np.append(True, changes)]).counts
         found: float = len(hits)
-        if len(values) < rows and hits.max() == 1 and changes.sum() > len(values) / 256:
+        lie_together = hits.max() == 1 and changes.sum() > len(values) / 256
+        is_scattered = hits.sum() > len(values) / 256
+        if len(values) < rows and lie_together:
             found = max(_in_runs(changes, sample.positions * rows, rows), found)
-        elif hits.sum() > len(values) / 256:
+        elif is_scattered:
             found += unseen_groups(hits, len(values) / rows)[0]
         if pa.types.is_integer(values.type) and values.null_count < len(values):
             ends = pc.min_max(values).as_py()

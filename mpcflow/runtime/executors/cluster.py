@@ -41,6 +41,7 @@ from mpcflow.runtime.tuning import Tuning
 _POLL_SECONDS = 5.0
 # The workers of each client that are known to have this version.
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
+# The clients that have sent a job with compiled loops.
 _warm: WeakSet[Client] = WeakSet()
 
 
